@@ -66,8 +66,4 @@ clean:
 	rm -rf build
 
 # A library hooks in with prerequisites, such as `build: build/libx.so` and `test: test-x`.
--include $(wildcard */build.mk)
-include tests/e2e/postgres/build.mk
-include tests/e2e/nic/build.mk
-include tests/peers/build.mk
-include tests/gpucheck/build.mk
+-include $(wildcard */build.mk tests/*/build.mk tests/e2e/*/build.mk)

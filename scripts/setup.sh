@@ -1,5 +1,6 @@
 #!/bin/bash
 # setup.sh build|rig|lint|bench: installs the Debian packages that the step needs and this machine lacks.
+# setup.sh packages PACKAGE:PROGRAM-OR-FILE...: the same, for a step that names its own.
 # Kernels, QEMU and the guest's tools are not among them: fetch.sh unpacks those into a cache.
 set -euo pipefail
 
@@ -27,13 +28,14 @@ lint)
 	need sparse sparse
 	need perl perl # W=1 checks comments with kernel-doc
 	;;
-*) echo "usage: $0 build|rig|lint|bench" >&2 && exit 2 ;;
+packages) for wanted in "${@:2}"; do need "${wanted%%:*}" "${wanted#*:}"; done ;;
+*) echo "usage: $0 build|rig|lint|bench|packages" >&2 && exit 2 ;;
 esac
 [ ${#missing[@]} -gt 0 ] || exit 0
 
 if ! grep -qx ID=debian /etc/os-release; then
 	echo "setup: install what Debian calls: ${missing[*]}" >&2
-	[ "$1" = build ] || echo "setup: the rig also needs Debian 12's apt sources; a container without privileges will do" >&2
+	[ "$1" != rig ] || echo "setup: the rig also needs Debian 12's apt sources; a container without privileges will do" >&2
 	exit 1
 fi
 as_root=()
