@@ -39,6 +39,10 @@ const (
 
 	barBytes   = 256 << 20
 	driveBytes = 2 << 30
+
+	// edu is a device that is no drive and does DMA wherever it is told to. It takes a fixed slot,
+	// 0000:00:1e.0, so that it moves no other device.
+	edu = "edu,bus=pcie.0,addr=1e.0,dma_mask=0xffffffffffffffff"
 )
 
 var (
@@ -57,6 +61,7 @@ var (
 var machines = []machine{
 	{
 		name: "default", about: "everything under one switch, with three spare drives",
+		qemu:  []string{"-device", edu},
 		nodes: []node{{{gpu, ext4, raid0, raid1, spare0, spare1, slow}}},
 	},
 	{
@@ -79,7 +84,7 @@ var machines = []machine{
 	},
 	{
 		name: "iommu", about: "one switch; an Intel IOMMU translates",
-		qemu:   []string{"-device", "intel-iommu,intremap=off,aw-bits=48"},
+		qemu:   []string{"-device", "intel-iommu,intremap=off,aw-bits=48", "-device", edu},
 		kernel: "intel_iommu=on iommu.passthrough=0",
 		nodes:  oneSwitch,
 	},
