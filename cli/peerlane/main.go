@@ -29,6 +29,7 @@ func commands() []*cli.Command {
 		sendCommand(), recvCommand(),
 		topoCommand(),
 		doctorCommand(),
+		roceCommand(),
 		benchCommand(),
 		certifyCommand(),
 	}
