@@ -33,6 +33,9 @@ func (c *contest) hostRows() []row {
 		ours: c.timed(c.bench(single, peerlane.Host)), peer: c.timed(c.fio(single)),
 		targets: []target{{latency, "≤", 1.05, false}},
 	}, {
+		name: "overhead", work: "the same, in turns of 50 reads", ours: c.overhead,
+		targets: []target{{againstPread, "≤", 1.05, true}},
+	}, {
 		name: "batch", work: "100,000 blocks of 8 KiB", peerName: "one by one",
 		ours: c.readBlocks(blockList, peerlane.BatchOptions{}, blockCount), peer: c.readBlocks(blockList, peerlane.BatchOptions{Depth: 64, NoMerge: true}, 64),
 		targets: []target{{speed, "≥", 3, false}},
