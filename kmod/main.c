@@ -170,4 +170,8 @@ module_init(peerlane_init);
 module_exit(peerlane_exit);
 MODULE_DESCRIPTION("Windows onto GPU memory for peer-to-peer DMA");
 MODULE_LICENSE("GPL");
-MODULE_VERSION("0.1.0");
+/* The Makefile passes it; a build that goes straight to Kbuild has none. */
+#ifndef PEERLANE_VERSION
+#define PEERLANE_VERSION unknown
+#endif
+MODULE_VERSION(__stringify(PEERLANE_VERSION));
