@@ -123,6 +123,7 @@ func (g *group) begin(ctx context.Context, r *Router, jobs []*job) (err error) {
 			g.end()
 		}
 	}()
+	// Never a remembered size: a direct read across the end zeroes the buffer beyond it.
 	size, err := f.size()
 	if err != nil {
 		return err

@@ -157,7 +157,12 @@ func (s Setting) concurrentWritesToOneSectorSurvive(t *testing.T, m *peerlane.Ma
 func (s Setting) readsStopAtTheEndOfTheFile(t *testing.T, m *peerlane.Manager) {
 	for _, size := range []int64{0, 1, 511, 4096, 70_001} {
 		data, want := Random(6, size), Random(7, 1<<17)
-		file, buffer := NewFile(t, m, s.Dir, data), s.buffer(t, m, want)
+		// The file was longer when it was last read.
+		file, buffer := NewFile(t, m, s.Dir, append(data[:size:size], want[size:]...)), s.buffer(t, m, want)
+		Must(m.Read(t.Context(), peerlane.Request{File: file, FileOffset: 1<<17 - 4096, Buffer: buffer, BufferOffset: 1<<17 - 4096, Length: 4096}))
+		if err := os.Truncate(file.Name(), size); err != nil {
+			t.Fatal(err)
+		}
 		for offset, arrives := range map[int64]int64{0: size, size + 5000: 0} {
 			result, err := m.Read(t.Context(), peerlane.Request{File: file, FileOffset: offset, Buffer: buffer, Length: buffer.Size()})
 			if err != io.EOF {
