@@ -22,7 +22,7 @@ if [ "$stamp" != "$(cat "$out/stamp" 2>/dev/null)" ]; then
 	mkdir -p "$out"/src/{kmod,tests/standin}
 	(cd "$out/src" && sources | xargs -0 -r rm)
 	sources | xargs -0 cp -p --parents -t "$out/src"
-	for module in kmod/peerlane.ko tests/standin/driver/nvidia.ko; do
+	for module in kmod/peerlane.ko tests/standin/driver/nvidia.ko tests/standin/nic/standin_nic.ko; do
 		quietly make -j2 -C "$kernel/headers" M="$out/src/${module%/*}" CONFIG_DEBUG_INFO_BTF_MODULES= modules
 		objcopy --strip-debug "$out/src/$module" "$out/${module##*/}"
 	done

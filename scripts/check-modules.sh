@@ -25,6 +25,7 @@ for version in 6.1 6.12; do
 	lint)
 		kbuild kmod W=1 C=1 modules
 		kbuild tests/standin/driver W=1 C=1 modules
+		kbuild tests/standin/nic W=1 C=1 modules
 		;;
 	abi)
 		nvidia=$(scripts/fetch.sh nv-p2p)

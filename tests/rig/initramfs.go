@@ -112,7 +112,7 @@ func addLayer(a *archive, p parts, job wire.Job) {
 	if job.Role == wire.First {
 		a.link(wire.Layer+"/usr/local/bin/"+guest.OtherCommand, filepath.Join(p.checkout, "build/rig"))
 	}
-	for _, name := range []string{"nvidia.ko", "peerlane.ko"} {
+	for _, name := range []string{"nvidia.ko", "peerlane.ko", "standin_nic.ko"} {
 		a.copy(filepath.Join(wire.Layer, "usr/lib/modules", p.release, "updates", name), filepath.Join(p.built, name))
 	}
 	for _, name := range []string{"libcuda.so.1", "libnvidia-ml.so.1"} {
