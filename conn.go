@@ -40,6 +40,7 @@ type ConnOptions struct {
 	// MTU is 256, 512, 1024, 2048 or 4096. The smaller of the two ends' is used.
 	MTU int
 	// TrafficClass is the IP header's byte on RoCE: four times the DSCP, plus ECN.
+	// The default is PEERLANE_TRAFFIC_CLASS, or else 0.
 	TrafficClass int
 	// QueuePairs is how many queue pairs reads, writes and ranges are spread
 	// over. The default is the peer's number, or 2. If both ends set it, the

@@ -21,6 +21,7 @@
 package peerlane
 
 import (
+	"cmp"
 	"fmt"
 	"io/fs"
 	"os"
@@ -105,9 +106,14 @@ func New(options *Options) (*Manager, error) {
 			*option = *option || on
 		}
 	}
+	text := cmp.Or(os.Getenv("PEERLANE_TRAFFIC_CLASS"), "0")
+	class, err := strconv.ParseUint(text, 0, 8)
+	if err != nil {
+		return nil, fmt.Errorf("%w: PEERLANE_TRAFFIC_CLASS is %q, not a number from 0 to 255", ErrInvalid, text)
+	}
 	return &Manager{policy: o.Policy, router: route.New(route.Config{
 		OnlyPeer: o.Policy == PolicyP2P, OnlyStaged: o.Policy == PolicyStaged,
-		PeerWrites: o.PeerWrites, TryUnlisted: o.TryUnlisted,
+		PeerWrites: o.PeerWrites, TryUnlisted: o.TryUnlisted, TrafficClass: int(class),
 	})}, nil
 }
 

@@ -32,7 +32,7 @@ func peerFlags(defaultQueuePairs string) []cli.Flag {
 		&cli.IntFlag{Name: "nic-port", Aliases: []string{"i"}, Usage: "use its port `N`", DefaultText: "an active one"},
 		&cli.IntFlag{Name: "gid-index", Aliases: []string{"x"}, Usage: "use entry `N` of the port's GID table", DefaultText: "the one that suits the peer"},
 		&cli.IntFlag{Name: "mtu", Aliases: []string{"m"}, Usage: "put up to `N` bytes in a packet", DefaultText: "the most that both ports take"},
-		&cli.IntFlag{Name: "tclass", Usage: "set the traffic class to `N`: four times the DSCP, plus ECN"},
+		&cli.IntFlag{Name: "tclass", Usage: "set the traffic class to `N`: four times the DSCP, plus ECN", DefaultText: "$PEERLANE_TRAFFIC_CLASS, else 0"},
 		&cli.IntFlag{Name: "queue-pairs", Aliases: []string{"q"}, Usage: "spread the work over `N` queue pairs", DefaultText: defaultQueuePairs},
 	)
 }

@@ -101,7 +101,7 @@ func (e *exam) checkProcess() {
 	}
 	if s.envErr != nil {
 		e.add(Error, Software, "bad-environment", "the environment", sentence(s.envErr.Error())+" No transfer will start.",
-			"unset PEERLANE_ROUTE PEERLANE_TRY_UNLISTED PEERLANE_P2P_WRITES")
+			"unset PEERLANE_ROUTE PEERLANE_TRY_UNLISTED PEERLANE_P2P_WRITES PEERLANE_TRAFFIC_CLASS")
 	}
 	if s.policy == peerlane.PolicyStaged {
 		e.add(Warning, Software, "policy-staged", "the environment", "PEERLANE_ROUTE=staged turns peer-to-peer off.", "unset PEERLANE_ROUTE")

@@ -127,6 +127,7 @@ func (r *Router) Connect(ctx context.Context, stream net.Conn, o ConnOptions) (*
 	if stream == nil {
 		return nil, fmt.Errorf("%w: no control stream", ErrInvalid)
 	}
+	o.TrafficClass = cmp.Or(o.TrafficClass, r.config.TrafficClass)
 	c := &Conn{
 		router: r, control: newControl(stream, max(cmp.Or(o.Timeout, defaultTimeout), leastTimeout)), notify: o.Notify,
 		regions: map[*Region]bool{}, slabs: map[*slab]*slabMemory{},

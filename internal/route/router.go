@@ -27,6 +27,8 @@ type Config struct {
 	OnlyPeer, OnlyStaged bool
 	PeerWrites           bool
 	TryUnlisted          bool
+	// TrafficClass is for connections that choose none.
+	TrafficClass int
 }
 
 // Router owns the pools, the proofs and everything made through it.
