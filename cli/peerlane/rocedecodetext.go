@@ -1,0 +1,232 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"fmt"
+	"net/netip"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/peerlane/peerlane/rdma/roce"
+)
+
+// captureText prints a line for each transfer, each pause and each packet that is amiss, and then the sums.
+type captureText struct {
+	out         *bufio.Writer
+	everyPacket bool
+	line        []byte
+	started     bool
+}
+
+// begin starts a line with its frame and time.
+func (r *captureText) begin(frame int64, at time.Duration) *captureText {
+	if !r.started {
+		r.started = true
+		r.out.WriteString("  Frame  Time (s)\n")
+	}
+	r.line = r.line[:0]
+	for limit := int64(1e6); limit > frame; limit /= 10 {
+		r.line = append(r.line, ' ')
+	}
+	r.line = appendSeconds(r.decimal("", frame).say("  ").line, at)
+	return r.say("  ")
+}
+
+func (r *captureText) say(words ...string) *captureText {
+	for _, word := range words {
+		r.line = append(r.line, word...)
+	}
+	return r
+}
+
+func (r *captureText) decimal(before string, n int64) *captureText {
+	r.line = strconv.AppendInt(append(r.line, before...), n, 10)
+	return r
+}
+
+func (r *captureText) hex(before string, n uint64) *captureText {
+	r.line = strconv.AppendUint(r.say(before, "0x").line, n, 16)
+	return r
+}
+
+// some says how many, if there are any.
+func (r *captureText) some(n int64, one, many string) *captureText {
+	if n == 1 {
+		r.say(", 1 ", one)
+	} else if n > 1 {
+		r.decimal(", ", n).say(" ", many)
+	}
+	return r
+}
+
+func (r *captureText) when(condition bool, words string) *captureText {
+	if condition {
+		r.say(words)
+	}
+	return r
+}
+
+func (r *captureText) route(source, destination netip.Addr, qp uint32) *captureText {
+	r.line = destination.AppendTo(append(source.AppendTo(r.line), " → "...))
+	return r.hex(" qp ", uint64(qp)).say("  ")
+}
+
+func (r *captureText) print() { r.out.Write(r.say("\n").line) }
+
+func (r *captureText) packet(p *roce.Packet) {
+	corrupt, nak := p.ICRC != nil && !p.ICRCOK, p.AETH != nil && !p.AETH.Syndrome.IsAck()
+	if !r.everyPacket && !corrupt && !nak && p.Missing == 0 && p.Malformed == "" && p.Order != roce.Restarted && p.Order != roce.Late {
+		return
+	}
+	r.begin(p.Frame, p.Time).route(p.Source, p.Destination, p.QP).say("  ", p.Opcode.String()).decimal(" psn ", int64(p.PSN))
+	if h := p.DETH; h != nil {
+		r.hex(", from qp ", uint64(h.SourceQP)).hex(" qkey ", uint64(h.QKey))
+	}
+	if h := p.RETH; h != nil {
+		r.hex(", address ", h.Address).hex(" rkey ", uint64(h.RKey)).decimal(" length ", int64(h.Length))
+	}
+	if h := p.AtomicETH; h != nil {
+		r.hex(", address ", h.Address).hex(" rkey ", uint64(h.RKey)).hex(" swap/add ", h.SwapAdd).hex(" compare ", h.Compare)
+	}
+	if h := p.AETH; h != nil {
+		r.say(", ").when(nak, "NAK ").say(h.Syndrome.String()).decimal(" msn ", int64(h.MSN))
+	}
+	if p.Original != nil {
+		r.hex(", original ", *p.Original)
+	}
+	if p.Immediate != nil {
+		r.hex(", immediate ", uint64(*p.Immediate))
+	}
+	if p.Invalidate != nil {
+		r.hex(", invalidate ", uint64(*p.Invalidate))
+	}
+	r.some(int64(p.PayloadBytes), "byte", "bytes").when(p.AckRequest, ", ack requested").when(p.Solicited, ", solicited")
+	for _, v := range p.VLANs {
+		r.decimal(", vlan ", int64(v.ID)).decimal(" priority ", int64(v.Priority))
+	}
+	r.when(p.ECN == 3, ", ECN marked").when(p.FECN, ", FECN").when(p.BECN, ", BECN")
+	r.when(p.ICRC == nil, ", ICRC not captured").when(p.ICRCOK, ", ICRC ok").when(corrupt, ", BAD ICRC")
+	if p.Missing > 0 {
+		r.decimal(", after a GAP of ", p.Missing)
+	}
+	r.when(p.Order != "", ", ").say(string(p.Order)).when(p.Malformed != "", ", MALFORMED: ").say(p.Malformed).print()
+}
+
+func (r *captureText) transfer(t *roce.Transfer) {
+	qp := t.QueuePair
+	r.begin(t.Frame, t.Start).route(qp.Source, qp.Destination, qp.QP).say(string(qp.Transport), " ", string(t.Operation))
+	r.decimal(" of ", t.Bytes).say(" bytes").some(t.Packets, "packet", "packets").decimal(", psn ", int64(t.PSN))
+	if t.LastPSN != t.PSN {
+		r.decimal("–", int64(t.LastPSN))
+	}
+	if t.Immediate != nil {
+		if r.hex(", immediate ", uint64(*t.Immediate)); t.RPC != nil && t.Operation == roce.Write {
+			r.decimal(" (slot ", int64(*t.Immediate&0xfff)).decimal(", sequence ", int64(*t.Immediate>>12)).say(")")
+		}
+	}
+	if h := t.RPC; h != nil && h.Response {
+		r.decimal(", RPC response ", int64(h.RequestID)).decimal(" with status ", int64(h.Status))
+	} else if h != nil {
+		r.decimal(", RPC request ", int64(h.RequestID)).hex(" to function ", uint64(h.Function))
+	}
+	r.some(t.Missing, "missing", "missing").some(t.NAKs, "NAK", "NAKs").some(t.Retransmitted, "retransmitted", "retransmitted")
+	switch r.say(": ", string(t.Outcome)); {
+	case t.Outcome == roce.Refused:
+		r.say(" (", t.Refusal.String(), ")")
+		fallthrough
+	case t.Outcome == roce.Acknowledged:
+		r.decimal(" by frame ", t.EndFrame).say(" after ", t.Duration.String())
+	case t.Outcome == roce.Sent && t.Packets > 1:
+		r.say(" in ", t.Duration.String())
+	}
+	r.print()
+}
+
+func (r *captureText) pause(p *roce.Pause) {
+	r.begin(p.Frame, p.Time).say(p.Sender.String(), "  ").when(!p.WholeLink, "PFC").when(p.WholeLink, "802.3x")
+	for priority, quanta := range p.Quanta {
+		if p.Priorities>>priority&1 == 0 || p.WholeLink && priority > 0 {
+			continue
+		}
+		if r.when(quanta > 0, ", pauses ").when(quanta == 0, ", resumes ").when(p.WholeLink, "the link"); !p.WholeLink {
+			r.decimal("priority ", int64(priority))
+		}
+		if quanta > 0 {
+			r.decimal(" for ", int64(quanta)).say(" quanta")
+		}
+	}
+	r.print()
+}
+
+func captureTime(seconds *float64) string {
+	if seconds == nil {
+		return "-"
+	}
+	return time.Duration(*seconds*1e9 + 0.5).String()
+}
+
+func (r *captureText) end(s *roce.Summary, _ error) error {
+	if r.started {
+		fmt.Fprintln(r.out)
+	}
+	table := tabwriter.NewWriter(r.out, 0, 0, 2, ' ', 0)
+	if len(s.QueuePairs) > 0 {
+		fmt.Fprintln(table, "From\tQP\tTo\tQP\tType\tPackets\tPayload\tTransfers\tMean\tLongest\tMissing\tResent\tNAKs\tECN\tCNPs")
+		for _, qp := range s.QueuePairs {
+			from := "?"
+			if qp.SourceQP != nil {
+				if from = fmt.Sprintf("%#x", *qp.SourceQP); qp.Guessed {
+					from += "?"
+				}
+			}
+			fmt.Fprintf(table, "%s\t%s\t%s\t%#x\t%s\t%d\t%s\t%d\t%s\t%s\t%d\t%d\t%d\t%d\t%d\n", qp.Source, from, qp.Destination, qp.QP,
+				cmp.Or(qp.Transport, "-"), qp.Packets, humanSize(qp.Bytes), qp.Transfers, captureTime(qp.MeanSeconds), captureTime(qp.LongestSeconds),
+				qp.Missing, qp.Retransmitted, qp.NAKs, qp.ECNMarked, qp.CNPs)
+		}
+		fmt.Fprintln(table)
+	}
+	if len(s.Paused) > 0 {
+		fmt.Fprintln(table, "Priority\tPaused by\tFrames\tResumes\tTime paused\tLongest")
+		for _, p := range s.Paused {
+			fmt.Fprintf(table, "%d\t%s\t%d\t%d\t%s\t%s\n", p.Priority, p.Sender, p.Frames, p.Resumes, captureTime(&p.Seconds), captureTime(&p.LongestSeconds))
+		}
+		fmt.Fprintln(table)
+	}
+
+	// Each line has its first sum, and those others that are not zero.
+	sums := func(label, first string, others ...any) {
+		parts := []string{first}
+		for i := 0; i < len(others); i += 2 {
+			if others[i] != int64(0) {
+				parts = append(parts, fmt.Sprint(others[i], " ", others[i+1]))
+			}
+		}
+		fmt.Fprintf(table, "%s\t%s\n", label, strings.Join(parts, ", "))
+	}
+	sums("Frames", fmt.Sprint(s.Frames, " in ", captureTime(&s.Seconds)), s.Packets, "RoCE", s.PauseFrames, "pause", s.OtherFrames, "other",
+		s.UnreadableFrames, "too short to read", s.Malformed, "malformed", s.Copied, "seen twice")
+	sums("Transfers", fmt.Sprint(s.Transfers), s.Unacknowledged, "unacknowledged", s.Incomplete, "incomplete", s.Refused, "refused",
+		s.Unmatched, "responses without a request")
+	sums("Gaps", fmt.Sprint(s.Gaps), s.Missing, "missing in all", s.Late, "late", s.Restarted, "restarted")
+	sums("Retransmitted", fmt.Sprint(s.Retransmitted))
+	sums("NAKs", fmt.Sprint(s.NAKs), s.NotReady, "of them receiver-not-ready")
+	sums("ECN marks", fmt.Sprint(s.ECNMarked), s.CNPs, "CNPs")
+	sums("Bad ICRCs", fmt.Sprint(s.BadICRC), s.Unchecked, "not captured")
+	if len(s.Paused) == 0 {
+		sums("Paused", "no pause frame was captured")
+	} else if s.LinkSpeedAssumed {
+		sums("Link speed", fmt.Sprint(s.LinkSpeed, " Gb/s is assumed for the time paused; --link-speed sets it"))
+	}
+	if s.CaptureDropped != nil && *s.CaptureDropped > 0 {
+		fmt.Fprintf(table, "\nThe capture itself dropped %d frames, so gaps may not be the fabric's.\n", *s.CaptureDropped)
+	}
+	if s.Packets == 0 && s.UnreadableFrames > 0 {
+		fmt.Fprintln(table, "\nThe frames are cut too short to show RoCE's headers; capture at least 128 bytes of each.")
+	} else if s.Packets == 0 && s.PauseFrames == 0 {
+		fmt.Fprintln(table, "\nThere is no RoCE v2 here. An RDMA NIC's traffic bypasses the kernel, and so plain tcpdump; see docs/captures.md.")
+	}
+	return table.Flush()
+}
