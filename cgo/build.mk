@@ -7,7 +7,10 @@ INCLUDEDIR ?= $(PREFIX)/include
 MANDIR ?= $(PREFIX)/share/man
 CFLAGS ?= -O2 -g
 
-LIB_VERSION := $(shell sed -n 's/^.define PEERLANE_VERSION_[A-Z]* //p' cgo/peerlane.h | paste -sd.)
+# sudo takes Go off the path. `make install` then copies what `make build` wrote.
+if_go = $(if $(shell command -v go),$1)
+
+include kmod/version.mk
 LIB_SONAME := libpeerlane.so.0
 LIB_HEADERS := cgo/peerlane.h cgo/call.h
 
@@ -53,18 +56,18 @@ build/capi/example-go: setup
 
 install: install-tool install-library
 
-install-tool: build/peerlane
+install-tool: $(call if_go,build/peerlane)
 	install -D -t '$(DESTDIR)$(BINDIR)' build/peerlane
 
-install-library: build/libpeerlane.so
-	install -D -m 644 -t '$(DESTDIR)$(LIBDIR)' build/libpeerlane-core.so
-	install -m 644 build/$(LIB_SONAME) '$(DESTDIR)$(LIBDIR)/libpeerlane.so.$(LIB_VERSION)'
-	ln -sf libpeerlane.so.$(LIB_VERSION) '$(DESTDIR)$(LIBDIR)/$(LIB_SONAME)'
+install-library: $(call if_go,build/libpeerlane.so)
+	install -D -t '$(DESTDIR)$(LIBDIR)/libpeerlane0' build/libpeerlane-core.so
+	install build/$(LIB_SONAME) '$(DESTDIR)$(LIBDIR)/libpeerlane.so.$(PEERLANE_VERSION)'
+	ln -sf libpeerlane.so.$(PEERLANE_VERSION) '$(DESTDIR)$(LIBDIR)/$(LIB_SONAME)'
 	ln -sf $(LIB_SONAME) '$(DESTDIR)$(LIBDIR)/libpeerlane.so'
 	install -D -m 644 -t '$(DESTDIR)$(INCLUDEDIR)' cgo/peerlane.h
 	install -D -m 644 -t '$(DESTDIR)$(MANDIR)/man3' cgo/peerlane.3
 	for call in $$(grep -o 'peerlane_[a-z_]*' cgo/loader/libpeerlane.map); do ln -sf peerlane.3 '$(DESTDIR)$(MANDIR)/man3'/$$call.3; done
-	sed -e 's|@LIBDIR@|$(LIBDIR)|; s|@INCLUDEDIR@|$(INCLUDEDIR)|; s|@VERSION@|$(LIB_VERSION)|' cgo/peerlane.pc.in | \
+	sed -e 's|@LIBDIR@|$(LIBDIR)|; s|@INCLUDEDIR@|$(INCLUDEDIR)|; s|@VERSION@|$(PEERLANE_VERSION)|' cgo/peerlane.pc.in | \
 		install -D -m 644 /dev/stdin '$(DESTDIR)$(LIBDIR)/pkgconfig/peerlane.pc'
 
 -include $(wildcard cgo/*/build.mk)

@@ -3,6 +3,8 @@
 KVER ?= $(shell uname -r)
 KDIR ?= /lib/modules/$(KVER)/build
 
+include version.mk
+
 .PHONY: modules clean
 modules clean:
-	$(MAKE) -C $(KDIR) M=$(CURDIR) $@
+	$(MAKE) -C $(KDIR) M=$(CURDIR) KCPPFLAGS='$(KCPPFLAGS) -DPEERLANE_VERSION=$(PEERLANE_VERSION)' $@

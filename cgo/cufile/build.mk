@@ -20,8 +20,8 @@ build/cufile/libcufile.so.0: $(wildcard cgo/cufile/*) cgo/peerlane.h | build/lib
 	$(CC) $(CUFILE_FLAGS) $(CPPFLAGS) $(CFLAGS) -fPIC -shared -o $@ $(filter %.c,$^) $(LDFLAGS) -Lbuild -lpeerlane -ldl \
 		-Wl,-soname,libcufile.so.0,--version-script=cgo/cufile/exports.map,-Bsymbolic,-z,nodelete,-z,defs,-rpath,'$$ORIGIN/..'
 
-install-cufile: build/cufile/libcufile.so install-library
-	install -D -m 644 -t '$(DESTDIR)$(CUFILEDIR)' build/cufile/libcufile.so.0
+install-cufile: $(call if_go,build/cufile/libcufile.so) install-library
+	install -D -t '$(DESTDIR)$(CUFILEDIR)' build/cufile/libcufile.so.0
 	ln -sf libcufile.so.0 '$(DESTDIR)$(CUFILEDIR)/libcufile.so'
 
 CUFILE_EXPORTS = nm -D --defined-only --format=just-symbols

@@ -17,7 +17,12 @@
 
 #include "loader.h"
 
+/*
+ * The core's path holds the SONAME's number and no other. A server that started
+ * before an upgrade still has the old loader, and its new workers must find a core.
+ */
 #define CORE_NAME "libpeerlane-core.so"
+#define INSTALLED_CORE "libpeerlane0/" CORE_NAME
 
 typedef void core_entry(struct pl_call *);
 
@@ -25,7 +30,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static core_entry *_Atomic entry;
 static bool started; /* a Go runtime has started, in this process or one that it was forked from */
 static bool forked;  /* the latter: its threads are gone */
-static char core_path[PATH_MAX + sizeof(CORE_NAME)];
+static char core_path[PATH_MAX + sizeof(INSTALLED_CORE)];
 static uint64_t held_back;
 
 void pl_lock(void)
@@ -54,13 +59,18 @@ static bool is_fault(int signal)
 /* The path is settled now, because it may be relative and the host may change directory. */
 __attribute__((constructor)) static void set_up(void)
 {
-	char *slash = NULL;
+	char *name = core_path;
+	int host_errno = errno;
 	Dl_info self;
 	sigset_t all;
 
 	if (dladdr(core_path, &self) && realpath(self.dli_fname, core_path))
-		slash = strrchr(core_path, '/');
-	strcpy(slash ? slash + 1 : core_path, CORE_NAME);
+		name = strrchr(core_path, '/') + 1;
+	strcpy(name, INSTALLED_CORE);
+	/* In the build directory, or a program's own bundle, the two lie side by side. */
+	if (name == core_path || access(core_path, F_OK))
+		strcpy(name, CORE_NAME);
+	errno = host_errno;
 
 	sigfillset(&all); /* which leaves out those that glibc keeps for itself */
 	for (int signal = 1; signal < NSIG; signal++)

@@ -35,6 +35,11 @@ func commands() []*cli.Command {
 	}
 }
 
+// Without the usual -v, which people type for "verbose".
+func init() {
+	cli.VersionFlag = &cli.BoolFlag{Name: "version", Usage: "print the version", DisableDefaultText: true}
+}
+
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	// The first signal asks for an orderly stop; a second one kills.
@@ -47,16 +52,17 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	app := &cli.App{
 		Name:                      "peerlane",
 		Usage:                     "move data between NVMe drives or RDMA NICs and GPU memory",
+		Version:                   peerlane.Version(),
 		Commands:                  commands(),
 		Writer:                    stdout,
 		ErrWriter:                 stderr,
-		EnableBashCompletion:      true,
 		DisableSliceFlagSeparator: true,
 		OnUsageError:              onUsageError,
 		ExitErrHandler:            func(*cli.Context, error) {},
 		Action:                    noSuchCommand,
 	}
 	prepare(app.Commands)
+	app.Commands = append(app.Commands, completeCommand(), manualCommand())
 
 	err := app.RunContext(ctx, args)
 	if err == nil {
