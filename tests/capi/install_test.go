@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/peerlane/peerlane"
 )
 
 func exports(t *testing.T, path string) (names []string) {
@@ -55,7 +57,7 @@ func TestInstall(t *testing.T) {
 		if len(exported) != len(declared) {
 			t.Errorf("the header declares %d calls, but the library exports %v", len(declared), exported)
 		}
-		if core := exports(t, prefix+"/lib/libpeerlane-core.so"); len(core) != 1 {
+		if core := exports(t, prefix+"/lib/libpeerlane0/libpeerlane-core.so"); len(core) != 1 {
 			t.Errorf("the core exports %v", core)
 		}
 	})
@@ -65,6 +67,48 @@ func TestInstall(t *testing.T) {
 		cmd.Dir = prefix
 		if output := Output(t, cmd); !strings.Contains(output, "into host memory") {
 			t.Error(output)
+		}
+	})
+
+	t.Run("one version", func(t *testing.T) {
+		version := peerlane.Version()
+		for command, want := range map[string]string{
+			"bin/peerlane --version": "peerlane version " + version,
+			"PKG_CONFIG_LIBDIR=lib/pkgconfig pkg-config --modversion peerlane": version,
+			". src/peerlane-" + version + "/dkms.conf; echo $PACKAGE_VERSION":  version,
+			"make -n -C src/peerlane-" + version + " MAKE=echo":                "-DPEERLANE_VERSION=" + version,
+		} {
+			cmd := exec.Command("bash", "-ec", command)
+			cmd.Dir = prefix
+			if output := Output(t, cmd); !strings.Contains(output, want) {
+				t.Errorf("%s gives %s, want %s", command, output, want)
+			}
+		}
+	})
+
+	t.Run("paths", func(t *testing.T) {
+		for file, want := range map[string]string{
+			"lib/udev/rules.d/69-peerlane-dm.rules":         `RUN+="/opt/peerlane/lib/udev/peerlane-dm-record `,
+			"lib/udev/rules.d/60-peerlane.rules":            `GROUP="peerlane"`,
+			"lib/udev/peerlane-dm-record":                   "#!/bin/sh",
+			"lib/sysusers.d/peerlane.conf":                  "g peerlane",
+			"lib/modules-load.d/peerlane.conf":              "peerlane",
+			"libexec/peerlane/setup-module":                 "prefix='/opt/peerlane'",
+			"share/man/man1/peerlane-load.1":                "sha256",
+			"share/bash-completion/completions/peerlane":    "__complete",
+			"share/zsh/site-functions/_peerlane":            "__complete",
+			"share/fish/vendor_completions.d/peerlane.fish": "__complete",
+		} {
+			if text, err := os.ReadFile(filepath.Join(prefix, file)); !strings.Contains(string(text), want) {
+				t.Errorf("%s lacks %s (%v)", file, want, err)
+			}
+		}
+		if stray := Output(t, exec.Command("find", stage, "!", "-type", "d", "!", "-path", prefix+"/*")); stray != "" {
+			t.Errorf("outside the prefix:\n%s", stray)
+		}
+		// grep fails when it finds nothing.
+		if named, _ := exec.Command("grep", "-rlIF", "-e", stage, "-e", "@VERSION@", "-e", "@PREFIX@", prefix).Output(); len(named) > 0 {
+			t.Errorf("these name DESTDIR, or were not filled in:\n%s", named)
 		}
 	})
 
