@@ -1,7 +1,8 @@
 # make build       build/peerlane and build/rig
 # make test        every test, the rig's included
 # make e2e         end-to-end tests only; narrow with KERNEL=, MACHINE=, PKG=, RUN=; V=1 shows all output
-# make install     the tool, the libraries, peerlane.h and the manual page, under DESTDIR and PREFIX
+# make install     the tool, the libraries, the module's source and the manual, under DESTDIR and PREFIX
+# make deb, rpm    the same as packages, in build/; make package-test tests them
 # make demo        load a file into GPU memory and show the route
 # make bench       peerlane against its peers; see docs/performance.md
 # make bench-rdma  bench rdma against perftest, in the rig
