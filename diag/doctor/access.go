@@ -32,10 +32,14 @@ func (e *exam) checkModule() {
 	}
 	const subject = "the peerlane module"
 	m := e.live.module
-	load := script("sudo modprobe peerlane", "echo peerlane | sudo tee /etc/modules-load.d/peerlane.conf")
-	if !m.installed {
-		load = script("# In the peerlane source tree:", e.byFamily(`sudo apt install "linux-headers-$(uname -r)"`, `sudo dnf install "kernel-devel-$(uname -r)"`),
-			"make -C kmod && sudo insmod kmod/peerlane.ko")
+	headers := e.byFamily(`sudo apt install "linux-headers-$(uname -r)"`, `sudo dnf install "kernel-devel-$(uname -r)"`)
+	load := "sudo modprobe peerlane"
+	switch {
+	case m.installed:
+	case m.inDKMS:
+		load = script("# DKMS has its source, and needs this kernel's headers:", headers, "sudo dkms autoinstall", load)
+	default:
+		load = script(headers, e.installModule())
 	}
 	absent := "It is not loaded" + when(!m.installed, ", nor installed for this kernel")
 	switch missing := errors.Is(m.err, gpu.ErrModuleMissing); {
@@ -46,13 +50,13 @@ func (e *exam) checkModule() {
 	case missing && m.signedOnly:
 		e.add(Error, Software, "module-secure-boot", subject, absent+". Under Secure Boot or lockdown, this kernel refuses modules that no enrolled key has signed.",
 			load, "# If the key is rejected, enrol the one that DKMS signs with. Then reboot, and choose Enroll MOK at the console.",
-			"# Risk: the kernel then trusts whatever root signs with that key.", "sudo mokutil --import "+m.key,
-			when(!m.installed, "# A module built by hand must be signed too, with scripts/sign-file from the kernel headers."))
+			"# Risk: the kernel then trusts whatever root signs with that key.", "sudo mokutil --import "+m.key)
 	case missing:
 		e.add(Error, Software, "module-missing", subject, absent+", so transfers are staged.", load)
 	case errors.Is(m.err, gpu.ErrModuleMismatch):
 		e.add(Error, Software, "module-version", subject, sentence(m.err.Error()),
-			"# Install the module and the program from one release. End the programs that use the old module, then:", "sudo rmmod peerlane", load)
+			"# Install peerlane-dkms and the program from one release. An upgrade leaves the old module loaded,",
+			"# so reboot, or end the programs that peerlane pins lists, and:", "sudo rmmod peerlane", load)
 	case errors.Is(m.err, gpu.ErrModuleForbidden):
 		e.forbidden()
 	case m.err != nil && !errors.Is(m.err, gpu.ErrNoProvider) && !errors.Is(m.err, gpu.ErrMachineRefused):
@@ -62,6 +66,13 @@ func (e *exam) checkModule() {
 		e.add(Warning, Software, "device-open-to-all", devicePath,
 			"Every user may open it, and so aim drives at GPU memory, which on a bad path can crash the machine.", restoreNode)
 	}
+}
+
+// installModule returns the commands that install the module's package, which
+// also loads the module and brings the group and the udev rules.
+func (f *facts) installModule() string {
+	return script("# Install the package peerlane-dkms on the host. From the peerlane source tree:",
+		f.byFamily("make deb && sudo apt install ./build/peerlane-dkms_*.deb", "make rpm && sudo dnf install build/peerlane-dkms-*.rpm"))
 }
 
 func (e *exam) forbidden() {

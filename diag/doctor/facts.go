@@ -75,6 +75,8 @@ type moduleFacts struct {
 	// err is why the module cannot pin: one of package gpu's errors.
 	err               error
 	loaded, installed bool
+	// inDKMS means that DKMS has the source, whether or not it has built it for this kernel.
+	inDKMS bool
 	// signedOnly means that the kernel refuses unsigned modules, and key is the
 	// certificate that DKMS signs them with.
 	signedOnly bool

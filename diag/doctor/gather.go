@@ -182,6 +182,7 @@ func (r root) system(release string) *system {
 	s.module = moduleFacts{
 		loaded:    r.has("sys/module/peerlane"),
 		installed: strings.Contains(r.text("lib/modules/"+release+"/modules.dep"), "/peerlane.ko"),
+		inDKMS:    r.has("var/lib/dkms/peerlane"),
 		number:    r.text("sys/class/misc/peerlane/dev"),
 		signedOnly: r.text("sys/module/module/parameters/sig_enforce") == "Y" ||
 			lockdown != "" && !strings.Contains(lockdown, "[none]") || lockdown == "" && secureBoot,

@@ -166,8 +166,8 @@ func (e *exam) pathFix(code string, p pathFacts, words []string) string {
 	case nvme.ObstacleMapperTarget:
 		return "# Make the volume with lvcreate --type linear or --type striped, and copy the data to it. This shows the present types:\nsudo dmsetup status"
 	case nvme.ObstacleMapperTable:
-		return script("# In the peerlane source tree:", "sudo install -m 755 kmod/peerlane-dm-record /usr/lib/udev/",
-			"sudo install -m 644 kmod/69-peerlane-dm.rules /etc/udev/rules.d/", "sudo udevadm control --reload && sudo udevadm trigger --subsystem-match=block",
+		return script(when(!e.live.module.inDKMS, e.installModule()), "# Its udev rule records each table:",
+			"sudo udevadm trigger --subsystem-match=block --sysname-match='dm-*'",
 			"# A container also needs -v /run/peerlane:/run/peerlane:ro")
 	case nvme.ObstacleIntegrity:
 		return "# Give the namespace a format whose metadata size is 0, with nvme format --lbaf=N. Risk: that erases it, and ends its integrity checks. The formats:\n" +

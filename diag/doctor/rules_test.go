@@ -218,7 +218,8 @@ var ruleCases = map[string]ruleCase{
 	"driver 595":     {"note software driver-debugger", func(s *scene) { s.GPUDriver = "595.45.04" }, ""},
 
 	"module unloaded":    {"error software module-missing", (*scene).unload, "\nsudo modprobe peerlane"},
-	"module not built":   {"error software module-missing", func(s *scene) { s.unload(); s.module.installed = false }, "make -C kmod"},
+	"module not built":   {"error software module-missing", func(s *scene) { s.unload(); s.module.installed = false }, "install ./build/peerlane-dkms_"},
+	"no kernel headers":  {"error software module-missing", func(s *scene) { s.unload(); s.module.installed, s.module.inDKMS = false, true }, "\nsudo dkms autoinstall\nsudo modprobe"},
 	"Secure Boot":        {"error software module-secure-boot", func(s *scene) { s.unload(); s.module.signedOnly = true }, "mokutil --import /var/lib/dkms/mok.pub"},
 	"Secure Boot, happy": {"", func(s *scene) { s.module.signedOnly = true }, ""},
 	"module of old":      {"error software module-version", func(s *scene) { s.module.err = gpu.ErrModuleMismatch }, "rmmod peerlane"},
