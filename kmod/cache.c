@@ -38,29 +38,34 @@ enum pl_cache pl_cache_of(const void *address)
 }
 
 /*
- * Fixes a block's type until pl_cache_release, and returns it. An unusable
- * block is left unreserved.
+ * Fixes a block's type until pl_cache_release, and stores it. An unusable
+ * block is left unreserved. Fails only for lack of memory.
  *
  * If another driver maps any part of the block, the reservation silently takes
  * that mapping's type, and PAT has no exported way to ask which. So one page is
  * mapped for a moment to see what it gets.
  */
-enum pl_cache pl_cache_reserve(phys_addr_t block)
+int pl_cache_reserve(phys_addr_t block, enum pl_cache *cache)
 {
-	enum pl_cache cache = PL_CACHE_UNUSABLE;
 	void __iomem *probe;
+	int err;
 
+	*cache = PL_CACHE_UNUSABLE;
 	/* With PAT off a reservation succeeds and does nothing. */
-	if (!pat_enabled() || arch_io_reserve_memtype_wc(block, PEERLANE_BLOCK_SIZE))
-		return PL_CACHE_UNUSABLE;
+	if (!pat_enabled())
+		return 0;
+	err = arch_io_reserve_memtype_wc(block, PEERLANE_BLOCK_SIZE);
+	if (err)
+		return err == -ENOMEM ? err : 0;
+	/* Within the reservation it can meet no conflict. */
 	probe = ioremap_wc(block, PAGE_SIZE);
 	if (probe) {
-		cache = pl_cache_of((__force void *)probe);
+		*cache = pl_cache_of((__force void *)probe);
 		iounmap(probe);
 	}
-	if (cache == PL_CACHE_UNUSABLE)
+	if (*cache == PL_CACHE_UNUSABLE)
 		pl_cache_release(block);
-	return cache;
+	return probe ? 0 : -ENOMEM;
 }
 
 void pl_cache_release(phys_addr_t block)
@@ -80,9 +85,10 @@ enum pl_cache pl_cache_of(const void *address)
 	return PL_CACHE_UNUSABLE;
 }
 
-enum pl_cache pl_cache_reserve(phys_addr_t block)
+int pl_cache_reserve(phys_addr_t block, enum pl_cache *cache)
 {
-	return PL_CACHE_UNUSABLE;
+	*cache = PL_CACHE_UNUSABLE;
+	return 0;
 }
 
 void pl_cache_release(phys_addr_t block)

@@ -134,7 +134,7 @@ const struct pl_block *pl_windows_find(const struct pl_pin *pin, u64 offset);
 int pl_windows_list(const struct pl_pin *pin, struct peerlane_windows *args);
 
 /* cache.c */
-enum pl_cache pl_cache_reserve(phys_addr_t block);
+int pl_cache_reserve(phys_addr_t block, enum pl_cache *cache);
 void pl_cache_release(phys_addr_t block);
 enum pl_cache pl_cache_of(const void *address);
 pgprot_t pl_cache_prot(pgprot_t prot, enum pl_cache cache);

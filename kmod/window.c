@@ -24,6 +24,7 @@ static bool has_pagemap(phys_addr_t block)
 static int add_block(struct pl_pin *pin, u64 offset, phys_addr_t address)
 {
 	enum pl_cache cache;
+	int err;
 
 	if (address + PEERLANE_BLOCK_SIZE - 1 > mhp_get_pluggable_range(true).end)
 		return -ERANGE;
@@ -32,7 +33,9 @@ static int add_block(struct pl_pin *pin, u64 offset, phys_addr_t address)
 		pin->gaps |= PEERLANE_GAP_PAGEMAP;
 		return 0;
 	}
-	cache = pl_cache_reserve(address);
+	err = pl_cache_reserve(address, &cache);
+	if (err)
+		return err;
 	if (cache == PL_CACHE_UNUSABLE) {
 		pin->gaps |= PEERLANE_GAP_CACHE_TYPE;
 		return 0;
