@@ -87,8 +87,8 @@ static int read_extents(struct pl_pin *pin)
 	if (!pin->extents)
 		return -ENOMEM;
 	pin->nr_extents = count;
-	scan_extents(pin, pin->extents);
-	return 0;
+	/* Nothing stops the device from being unplugged, and losing its BAR, between the scans. */
+	return scan_extents(pin, pin->extents) == count ? 0 : -EPROTO;
 }
 
 static int acquire(struct pl_pin *pin, const struct peerlane_pin *args)
