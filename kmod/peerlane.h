@@ -78,7 +78,8 @@ struct pl_pin {
 
 	/* registry.c, under its lock */
 	struct list_head listed;
-	struct pl_user *user;
+	struct pl_user *user; /* whose quota it counts against */
+	kuid_t uid;
 	struct pid *owner;
 	struct peerlane_pin_info info; /* the part that never changes */
 	bool claimed;

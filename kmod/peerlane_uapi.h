@@ -57,6 +57,8 @@ struct peerlane_info {
  * EADDRNOTAVAIL the BAR's bus and CPU addresses differ
  * ERANGE	the BAR lies beyond the kernel's direct map
  * EOPNOTSUPP	see peerlane_info.refusal
+ * ENOMEM	the kernel is out of memory
+ * EMFILE	the caller has no descriptor left
  * EIO		the provider or the kernel failed in another way; see the kernel log
  */
 struct peerlane_pin {
@@ -135,7 +137,7 @@ struct peerlane_pin_info {
 	__u64 reserved[4];
 };
 
-/* Without CAP_SYS_ADMIN, only the pins of the caller's user are listed. */
+/* Without CAP_SYS_ADMIN, only the pins that the caller's user made or pays for are listed. */
 struct peerlane_list {
 	struct peerlane_array array; /* of struct peerlane_pin_info */
 	__u32 flags;

@@ -7,6 +7,7 @@
 #include <linux/hashtable.h>
 #include <linux/moduleparam.h>
 #include <linux/pid.h>
+#include <linux/user_namespace.h>
 
 static unsigned int quota_mib = 4U << 20;
 module_param(quota_mib, uint, 0644);
@@ -19,17 +20,34 @@ struct pl_user {
 	u64 used;
 };
 
-/* Guards all below. Never held across a provider's call, a drain or a user copy. */
+/*
+ * Guards all below. Never held across a provider's call, a drain, a user copy,
+ * or an allocation that is charged to a cgroup, which may put its task to sleep.
+ */
 static DEFINE_MUTEX(registry_lock);
 static DEFINE_HASHTABLE(users, 6);
 static struct rb_root_cached claims = RB_ROOT_CACHED;
 static LIST_HEAD(pins);
-static size_t nr_pins;
 static u64 last_id;
 
 static u64 quota(void)
 {
 	return (u64)READ_ONCE(quota_mib) << 20;
+}
+
+/*
+ * Whose quota the caller uses. The maker of a user namespace can take any ID
+ * that it maps, and so pays for them all. Root's namespaces hold other people.
+ */
+static kuid_t payer(void)
+{
+	kuid_t uid = current_uid();
+	struct user_namespace *ns;
+
+	for (ns = current_user_ns(); ns; ns = ns->parent)
+		if (!uid_eq(ns->owner, GLOBAL_ROOT_UID))
+			uid = ns->owner;
+	return uid;
 }
 
 static struct pl_user *lookup_user(kuid_t uid)
@@ -67,7 +85,7 @@ int pl_registry_charge(struct pl_pin *pin)
 	int err;
 
 	mutex_lock(&registry_lock);
-	err = charge_locked(pin, current_uid());
+	err = charge_locked(pin, payer());
 	mutex_unlock(&registry_lock);
 	return err;
 }
@@ -77,7 +95,7 @@ void pl_registry_usage(struct peerlane_info *info)
 	struct pl_user *user;
 
 	mutex_lock(&registry_lock);
-	user = lookup_user(current_uid());
+	user = lookup_user(payer());
 	info->used = user ? user->used : 0;
 	mutex_unlock(&registry_lock);
 	info->quota = quota();
@@ -147,6 +165,7 @@ void pl_registry_unclaim(struct pl_pin *pin)
 /* Shows a finished pin to LIST, as the calling process's. */
 void pl_registry_publish(struct pl_pin *pin)
 {
+	pin->uid = current_uid();
 	pin->owner = get_task_pid(current, PIDTYPE_TGID);
 	get_task_comm(pin->info.command, current->group_leader);
 	pin->info.length = pin->length;
@@ -158,7 +177,6 @@ void pl_registry_publish(struct pl_pin *pin)
 	mutex_lock(&registry_lock);
 	pin->info.id = ++last_id;
 	list_add_tail(&pin->listed, &pins);
-	nr_pins++;
 	mutex_unlock(&registry_lock);
 }
 
@@ -168,10 +186,7 @@ void pl_registry_remove(struct pl_pin *pin)
 	struct pl_user *user = pin->user;
 
 	mutex_lock(&registry_lock);
-	if (!list_empty(&pin->listed)) {
-		list_del(&pin->listed);
-		nr_pins--;
-	}
+	list_del(&pin->listed);
 	if (user) {
 		user->used -= pin->length;
 		if (!user->used) {
@@ -186,36 +201,59 @@ void pl_registry_remove(struct pl_pin *pin)
 static void describe(const struct pl_pin *pin, struct peerlane_pin_info *info)
 {
 	*info = pin->info;
-	info->uid = from_kuid_munged(current_user_ns(), pin->user->uid);
+	info->uid = from_kuid_munged(current_user_ns(), pin->uid);
 	info->state = READ_ONCE(pin->draining) ? PEERLANE_STATE_DRAINING : PEERLANE_STATE_LIVE;
 	if (pid_has_task(pin->owner, PIDTYPE_TGID))
 		info->pid = pid_vnr(pin->owner);
 }
 
-int pl_registry_list(struct peerlane_list *args)
+/* Counts the pins that the caller may see, and describes as many as there is room for. */
+static size_t take_snapshot(struct peerlane_pin_info *snapshot, size_t room)
 {
 	bool all = ns_capable_noaudit(&init_user_ns, CAP_SYS_ADMIN);
-	struct peerlane_pin_info *snapshot;
-	size_t count = 0, i;
+	kuid_t uid = current_uid();
 	struct pl_pin *pin;
+	size_t count = 0;
+
+	mutex_lock(&registry_lock);
+	list_for_each_entry(pin, &pins, listed) {
+		cond_resched();
+		if (!all && !uid_eq(pin->uid, uid) && !uid_eq(pin->user->uid, uid))
+			continue;
+		if (count < room)
+			describe(pin, &snapshot[count]);
+		count++;
+	}
+	mutex_unlock(&registry_lock);
+	return count;
+}
+
+int pl_registry_list(struct peerlane_list *args)
+{
+	struct peerlane_pin_info *snapshot = NULL;
+	size_t room = 0, wanted, count, i;
 	int err = 0;
 
 	if (args->flags || args->reserved0 || pl_reserved_used(args))
 		return -EINVAL;
 
-	mutex_lock(&registry_lock);
-	snapshot = kvcalloc(nr_pins, sizeof(*snapshot), PL_GFP);
-	if (snapshot)
-		list_for_each_entry(pin, &pins, listed)
-			if (all || uid_eq(pin->user->uid, current_uid()))
-				describe(pin, &snapshot[count++]);
-	mutex_unlock(&registry_lock);
-	if (!snapshot)
-		return -ENOMEM;
+	for (;;) {
+		count = take_snapshot(snapshot, room);
+		wanted = min_t(size_t, count, args->array.capacity);
+		if (wanted <= room)
+			break;
+		/* Doubled, so that this ends even while pins are being added. */
+		room = min_t(size_t, 2 * wanted, args->array.capacity);
+		kvfree(snapshot);
+		snapshot = kvcalloc(room, sizeof(*snapshot), PL_GFP);
+		if (!snapshot)
+			return -ENOMEM;
+	}
 
 	args->array.count = 0;
-	for (i = 0; i < count && !err; i++)
+	for (i = 0; i < wanted && !err; i++)
 		err = pl_array_append(&args->array, &snapshot[i], sizeof(*snapshot));
+	args->array.count = count;
 	kvfree(snapshot);
 	return err;
 }
