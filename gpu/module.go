@@ -63,12 +63,8 @@ func (m *Module) Close() error { return unix.Close(m.fd) }
 // Ready returns nil if the module could pin GPU memory when it was opened.
 func (m *Module) Ready() error {
 	switch {
-	case m.info.Refusal == sys.RefusalArch:
-		return fmt.Errorf("%w: windows are safe only on x86-64", ErrMachineRefused)
-	case m.info.Refusal == sys.RefusalMemEncrypt:
-		return fmt.Errorf("%w: memory encryption is on", ErrMachineRefused)
 	case m.info.Refusal != sys.RefusalNone:
-		return fmt.Errorf("%w for reason %d", ErrMachineRefused, m.info.Refusal)
+		return fmt.Errorf("%w: %w", ErrMachineRefused, sys.Refusal(m.info.Refusal))
 	case m.info.Providers&(1<<sys.ProviderNvidia) == 0:
 		return ErrNoProvider
 	}

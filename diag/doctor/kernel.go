@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/peerlane/peerlane/gpu"
+	"github.com/peerlane/peerlane/internal/sys"
 )
 
 // A version is zero if unknown.
@@ -69,14 +70,15 @@ func (f *facts) beyondDirectMap(g gpuFacts) bool {
 	return f.live.memory > 0 && g.barEnd > f.live.memory+10<<40 && !f.live.booted("nokaslr", "") && !f.kernel().has(directMapFix)
 }
 
+const nothingToFix = "# Nothing to fix on this machine."
+
 func (e *exam) checkKernel() {
 	arch := otherArch.FindString(e.machine.Kernel)
 	if e.live != nil {
 		arch = when(e.live.arch != "amd64", e.live.arch)
 	}
 	if arch != "" {
-		e.add(Error, Hardware, "architecture", "the CPU", "This machine is "+arch+". The module makes windows only on x86-64, so transfers are staged.",
-			"# Nothing to fix on this machine.")
+		e.add(Error, Hardware, "architecture", "the CPU", "This machine is "+arch+". The module makes windows only on x86-64, so transfers are staged.", nothingToFix)
 		return
 	}
 
@@ -117,7 +119,14 @@ func (e *exam) checkKernelSettings(v version, subject string) {
 	if s.booted("nopat", "") {
 		e.add(Error, Software, "pat-off", "the kernel command line", "With nopat the module cannot give windows a safe cache type, and makes none.", e.bootWithout("nopat"))
 	}
-	if errors.Is(s.module.err, gpu.ErrMachineRefused) || s.encrypted && s.module.err != nil {
+	if refusal, ok := errors.AsType[sys.Refusal](s.module.err); ok && refusal != sys.RefusalMemEncrypt {
+		fix := "# Install the program of the module's release, whose doctor can say more."
+		if refusal == sys.RefusalArch {
+			// This program runs under emulation.
+			fix = nothingToFix
+		}
+		e.add(Error, Software, "module-unusable", "the peerlane module", sentence(s.module.err.Error()), fix)
+	} else if errors.Is(s.module.err, gpu.ErrMachineRefused) || s.encrypted && s.module.err != nil {
 		fix := "# A confidential virtual machine (SEV, TDX) can only stage."
 		if !e.machine.Guest {
 			fix = script("# Risk: without SME, RAM is no longer encrypted against physical attack.", e.bootWithout("mem_encrypt"))

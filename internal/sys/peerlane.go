@@ -3,6 +3,7 @@
 package sys
 
 import (
+	"fmt"
 	"runtime"
 	"structs"
 	"unsafe"
@@ -45,6 +46,19 @@ const (
 	IoctlWindows = iocRead | iocWrite | unsafe.Sizeof(WindowsArgs{})<<16 | iocType | 0x90
 	IoctlScatter = iocRead | iocWrite | unsafe.Sizeof(ScatterArgs{})<<16 | iocType | 0x91
 )
+
+// A Refusal is a nonzero [Info.Refusal], as an error.
+type Refusal uint32
+
+func (r Refusal) Error() string {
+	switch r {
+	case RefusalArch:
+		return "windows are safe only on x86-64"
+	case RefusalMemEncrypt:
+		return "memory encryption is on"
+	}
+	return fmt.Sprintf("its reason, %d, is newer than this program", uint32(r))
+}
 
 // PCI is struct peerlane_pci.
 type PCI struct {
