@@ -21,6 +21,9 @@ const (
 	TableVersion   Knob = "table_version"
 	PinErrno       Knob = "pin_errno"
 	Hold           Knob = "hold"
+	KillCaller     Knob = "kill_caller"
+	Pagemap        Knob = "pagemap"
+	BusOffset      Knob = "bus_offset"
 )
 
 // The libraries' knobs are environment variables, and affect this process and its children.
@@ -101,6 +104,19 @@ func Pins(t testing.TB) int { return count(t, "pins") }
 
 // PinsEver counts the pins made since the driver was loaded.
 func PinsEver(t testing.TB) int { return count(t, "pins_ever") }
+
+// References counts the references to the first GPU's PCI device.
+func References(t testing.TB) int { return count(t, "references") }
+
+// FailCall runs f while the kernel's call instruction at an address, after some
+// passes, yields a result and calls nothing. It returns how often that happened.
+func FailCall(t testing.TB, address uint64, result, passes int, f func()) int {
+	t.Helper()
+	writeParameter(t, "fail_call", fmt.Sprintf("%x %d %d", address, result, passes))
+	defer writeParameter(t, "fail_call", "none")
+	f()
+	return count(t, "failed_calls")
+}
 
 // Flushes counts this process's calls of cuFlushGPUDirectRDMAWrites.
 func Flushes(t testing.TB) int {

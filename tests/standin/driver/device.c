@@ -256,6 +256,7 @@ static struct pci_driver gpu_driver = {
 static void unbind_gpus(void)
 {
 	standin_drop_holds();
+	standin_drop_faults();
 	pci_unregister_driver(&gpu_driver);
 	while (gpu_count)
 		gpu_destroy(gpus[--gpu_count]);

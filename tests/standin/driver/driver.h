@@ -36,7 +36,10 @@ struct allocation {
 };
 
 enum layout { CONTIGUOUS, SCATTERED, MISALIGNED, FRAGMENTS };
-enum nonsense { SENSE, OUTSIDE, TOO_FEW, TOO_MANY, BAD_PAGE_SIZE, BAD_VERSION, DUPLICATES, UNALIGNED };
+enum nonsense {
+	SENSE, OUTSIDE, TOO_FEW, TOO_MANY, BAD_PAGE_SIZE, BAD_VERSION, DUPLICATES, UNALIGNED,
+	RAM, REGISTERS, TOP, HOLE, NO_PAGES, NO_TABLE, COHERENT,
+};
 enum table_version { TABLE_1_2, TABLE_2_0 };
 
 struct knobs {
@@ -45,6 +48,7 @@ struct knobs {
 	int table_version;
 	long bar_budget;
 	bool wrong_addresses;
+	bool kill_caller;
 	unsigned int pin_errno;
 };
 
@@ -62,6 +66,8 @@ extern struct counts standin_counts;
 struct gpu *standin_gpu_at(u32 index);
 u64 standin_bar_budget(const struct gpu *gpu);
 void standin_drop_holds(void);
+void standin_drop_faults(void);
+int standin_bar_range(u32 index, u64 offset, u64 length, phys_addr_t *start);
 
 u32 *standin_pages_take(struct gpu *gpu, u32 count, enum layout layout);
 void standin_pages_give(struct gpu *gpu, u32 *pages, u32 count);

@@ -13,6 +13,7 @@ struct counts standin_counts;
 
 module_param_named(bar_budget, standin_knobs.bar_budget, long, 0644);
 module_param_named(wrong_addresses, standin_knobs.wrong_addresses, bool, 0644);
+module_param_named(kill_caller, standin_knobs.kill_caller, bool, 0644);
 module_param_named(pin_errno, standin_knobs.pin_errno, uint, 0644);
 module_param_named(allocations, standin_counts.allocations, uint, 0444);
 module_param_named(pins, standin_counts.pins, uint, 0444);
@@ -25,7 +26,7 @@ u64 standin_bar_budget(const struct gpu *gpu)
 
 struct choice {
 	int *value;
-	const char *names[10];
+	const char *names[16];
 };
 
 static int choice_set(const char *text, const struct kernel_param *kp)
@@ -55,7 +56,7 @@ static const struct kernel_param_ops choice_ops = { .set = choice_set, .get = ch
 
 CHOICE(layout, "contiguous", "scattered", "misaligned", "fragments");
 CHOICE(nonsense, "none", "outside", "too_few", "too_many", "page_size", "version", "duplicates",
-       "unaligned");
+       "unaligned", "ram", "registers", "top", "hole", "no_pages", "no_table", "coherent");
 CHOICE(table_version, "1.2", "2.0");
 
 /* Kernel mappings of the BAR, as nvidia-drm holds. The parameter lock guards them. */
@@ -73,15 +74,12 @@ void standin_drop_holds(void)
 	strscpy(holds_text, "none", sizeof(holds_text));
 }
 
-static int add_hold(const char *text, void __iomem **hold)
+/* Finds the physical address of a part of a GPU's memory. */
+int standin_bar_range(u32 index, u64 offset, u64 length, phys_addr_t *start)
 {
-	u64 offset, length, size;
 	struct gpu *gpu;
-	char type[3];
-	u32 index;
+	u64 size;
 
-	if (sscanf(text, " %2s %u %llu %llu", type, &index, &offset, &length) != 4)
-		return -EINVAL;
 	mutex_lock(&standin_lock);
 	gpu = standin_gpu_at(index);
 	mutex_unlock(&standin_lock);
@@ -90,11 +88,28 @@ static int add_hold(const char *text, void __iomem **hold)
 	size = gpu->pages * STANDIN_PAGE;
 	if (!length || offset > size || length > size - offset)
 		return -ERANGE;
+	*start = gpu->base + offset;
+	return 0;
+}
+
+static int add_hold(const char *text, void __iomem **hold)
+{
+	u64 offset, length;
+	phys_addr_t start;
+	char type[3];
+	u32 index;
+	int err;
+
+	if (sscanf(text, " %2s %u %llu %llu", type, &index, &offset, &length) != 4)
+		return -EINVAL;
+	err = standin_bar_range(index, offset, length, &start);
+	if (err)
+		return err;
 
 	if (!strcmp(type, "uc"))
-		*hold = ioremap(gpu->base + offset, length);
+		*hold = ioremap(start, length);
 	else if (!strcmp(type, "wc"))
-		*hold = ioremap_wc(gpu->base + offset, length);
+		*hold = ioremap_wc(start, length);
 	else
 		return -EINVAL;
 	return *hold ? 0 : -EBUSY;
@@ -126,3 +141,17 @@ static int hold_get(char *text, const struct kernel_param *kp)
 
 static const struct kernel_param_ops hold_ops = { .set = hold_set, .get = hold_get };
 module_param_cb(hold, &hold_ops, NULL, 0644);
+
+/* References to the first GPU's PCI device, so that a test sees one that is leaked. */
+static int references_get(char *text, const struct kernel_param *kp)
+{
+	struct gpu *gpu;
+
+	mutex_lock(&standin_lock);
+	gpu = standin_gpu_at(0);
+	mutex_unlock(&standin_lock);
+	return gpu ? sprintf(text, "%u\n", kref_read(&gpu->pdev->dev.kobj.kref)) : -ENODEV;
+}
+
+static const struct kernel_param_ops references_ops = { .get = references_get };
+module_param_cb(references, &references_ops, NULL, 0444);

@@ -4,12 +4,14 @@
  * peerlane.ko's on purpose: a shared mistake would go unseen.
  */
 #include <linux/module.h>
+#include <linux/sched/signal.h>
 #include <linux/slab.h>
 
 #include "driver.h"
 
 #define PAGE_SIZE_64K 1
 #define PAGE_SIZE_128K 2
+#define CPU_CACHEABLE 1
 
 struct nvidia_p2p_page {
 	u64 physical_address;
@@ -32,6 +34,7 @@ int nvidia_p2p_put_pages_persistent(u64 address, struct nvidia_p2p_page_table *t
 struct pin {
 	struct list_head link;
 	struct nvidia_p2p_page_table table;
+	struct nvidia_p2p_page **entries; /* table.pages, unless that is spoilt */
 	struct allocation *allocation;
 	u64 address;
 	u32 first;
@@ -74,6 +77,7 @@ static void spoil(struct pin *pin, enum nonsense nonsense)
 
 	switch (nonsense) {
 	case SENSE:
+	case NO_TABLE:
 		break;
 	case OUTSIDE:
 		*last = gpu->base + gpu->pages * STANDIN_PAGE;
@@ -96,6 +100,24 @@ static void spoil(struct pin *pin, enum nonsense nonsense)
 	case UNALIGNED:
 		*last -= STANDIN_PAGE / 16;
 		break;
+	case RAM:
+		*last = SZ_64M;
+		break;
+	case REGISTERS:
+		*last = ALIGN_DOWN(pci_resource_start(gpu->pdev, 0), STANDIN_PAGE);
+		break;
+	case TOP:
+		*last = -STANDIN_PAGE;
+		break;
+	case HOLE:
+		pin->table.pages[pin->count - 1] = NULL;
+		break;
+	case NO_PAGES:
+		pin->table.pages = NULL;
+		break;
+	case COHERENT:
+		pin->table.flags = CPU_CACHEABLE;
+		break;
 	}
 }
 
@@ -109,6 +131,7 @@ static void fill_table(struct pin *pin, const u32 *pages)
 	table->version = old ? 0x00010002 : 0x00020000;
 	table->flags = old ? ~0U : 0; /* past the end of an old table */
 	table->page_size = PAGE_SIZE_64K;
+	table->pages = pin->entries;
 	table->entries = pin->count;
 	table->gpu_uuid = gpu->uuid;
 	for (i = 0; i < pin->count; i++) {
@@ -136,8 +159,8 @@ static struct pin *pin_range(u64 address, u64 length)
 	pin = kvzalloc(struct_size(pin, pages, count), GFP_KERNEL);
 	if (!pin)
 		return ERR_PTR(-ENOMEM);
-	pin->table.pages = kvcalloc(count + 1, sizeof(*pin->table.pages), GFP_KERNEL);
-	if (!pin->table.pages)
+	pin->entries = kvcalloc(count + 1, sizeof(*pin->entries), GFP_KERNEL);
+	if (!pin->entries)
 		goto no_memory;
 	if (wrong && !a->decoy) {
 		a->decoy = standin_pages_take(a->gpu, a->count, CONTIGUOUS);
@@ -155,7 +178,7 @@ static struct pin *pin_range(u64 address, u64 length)
 	return pin;
 
 no_memory:
-	kvfree(pin->table.pages);
+	kvfree(pin->entries);
 	kvfree(pin);
 	return ERR_PTR(-ENOMEM);
 }
@@ -174,6 +197,12 @@ int nvidia_p2p_get_pages_persistent(u64 address, u64 length,
 		return -ENOTSUPP;
 	if (failure)
 		return -failure;
+	if (READ_ONCE(standin_knobs.nonsense) == NO_TABLE) {
+		*table = NULL;
+		return 0;
+	}
+	if (READ_ONCE(standin_knobs.kill_caller))
+		send_sig(SIGKILL, current, 0);
 
 	mutex_lock(&standin_lock);
 	pin = pin_range(address, length);
@@ -195,7 +224,7 @@ static int unpin(u64 address, const struct nvidia_p2p_page_table *table)
 		account(pin, -1);
 		standin_reap(pin->allocation);
 		list_del(&pin->link);
-		kvfree(pin->table.pages);
+		kvfree(pin->entries);
 		kvfree(pin);
 		return 0;
 	}
