@@ -22,6 +22,8 @@ const (
 	page  = 4096
 	chunk = sys.PinAlign
 	block = sys.BlockSize
+
+	patience = time.Minute
 )
 
 func check(t testing.TB, err error) {
@@ -40,31 +42,38 @@ func wantErrno(t testing.TB, what string, err error, want unix.Errno) {
 
 func eventually(t testing.TB, what string, done func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(patience); !done(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatal("timed out waiting until ", what)
 		}
 	}
 }
 
-// Keeps asUser off the main thread, which cannot end.
+// Keeps onOwnThread off the main thread, which cannot end.
 func init() { runtime.LockOSThread() }
 
-// asUser runs f on a thread of its own that has the given user ID, and so no capabilities.
-func asUser(t testing.TB, uid uintptr, f func()) {
-	t.Helper()
+// onOwnThread runs f on a thread that ends with it, and whose credentials it may therefore change.
+func onOwnThread(f func()) {
 	var done sync.WaitGroup
-	done.Add(1)
-	go func() {
-		defer done.Done()
-		runtime.LockOSThread() // never unlocked, so the thread ends with the goroutine
-		if _, _, errno := unix.RawSyscall(unix.SYS_SETRESUID, uid, uid, uid); errno != 0 {
-			t.Error(errno)
-			return
-		}
+	done.Go(func() {
+		runtime.LockOSThread()
 		f()
-	}()
+	})
 	done.Wait()
+}
+
+func becomeUser(t testing.TB, uid uintptr) {
+	if _, _, errno := unix.RawSyscall(unix.SYS_SETRESUID, uid, uid, uid); errno != 0 {
+		t.Fatal(errno)
+	}
+}
+
+// asUser runs f with the given user ID, and so with no capabilities.
+func asUser(t testing.TB, uid uintptr, f func()) {
+	onOwnThread(func() {
+		becomeUser(t, uid)
+		f()
+	})
 }
 
 // A device is an open /dev/peerlane.
@@ -135,6 +144,10 @@ func (d device) pin(address, length uint64) pin {
 	d.t.Helper()
 	fd, err := sys.Pin(d.fd, gpuAddress(d.t), address, length)
 	check(d.t, err)
+	return d.adopt(fd)
+}
+
+func (d device) adopt(fd int) pin {
 	p := pin{os.NewFile(uintptr(fd), "pin"), d.t, fd}
 	d.t.Cleanup(func() { p.Close() })
 	return p

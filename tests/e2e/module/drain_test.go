@@ -3,19 +3,14 @@
 package module
 
 import (
-	"bufio"
-	"bytes"
 	"errors"
-	"fmt"
 	"os"
-	"os/exec"
 	"testing"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/peerlane/peerlane/internal/sys"
-	"github.com/peerlane/peerlane/tests/rigtest"
 	"github.com/peerlane/peerlane/tests/standin"
 )
 
@@ -56,21 +51,17 @@ func TestPipeKeepsPinDraining(t *testing.T) {
 func TestFixedBufferKeepsPinDraining(t *testing.T) {
 	d := openDevice(t)
 	_, p := d.pinNew(block)
-	ring, err := holdInRing(t, p.mmap(0, block))
+	ring, err := sys.UringSetup(1, new(sys.UringParams))
+	check(t, err)
 	defer unix.Close(ring)
+	err = registerBuffer(ring, p.mmap(0, block))
 	check(t, p.Close())
-	if major, minor := kernelVersion(t); major == 6 && minor == 1 {
+	if !hasFixedBuffers(t) {
 		wantErrno(t, "registering on 6.1", err, unix.EOPNOTSUPP)
 		return
 	}
 	check(t, err)
 	d.wantStuck()
-}
-
-func kernelVersion(t testing.TB) (major, minor int) {
-	_, err := fmt.Sscanf(readText(t, "/proc/sys/kernel/osrelease"), "%d.%d", &major, &minor)
-	check(t, err)
-	return major, minor
 }
 
 func TestOverlapIsRefused(t *testing.T) {
@@ -118,60 +109,4 @@ func TestQuotaIsPerUserAndCountsDrainingPins(t *testing.T) {
 	release()
 	d.awaitPins(2)
 	check(t, d.tryPin(m.address+2*block, block))
-}
-
-const (
-	victimDrive = "PEERLANE_TEST_VICTIM_DRIVE"
-	victimBytes = 16 * block // four seconds of the slow drive
-)
-
-// victim is the process that TestNoDMAReachesNextOwner kills.
-func victim(t *testing.T, path string) {
-	_, p := openDevice(t).pinNew(victimBytes)
-	drive, err := unix.Open(path, unix.O_RDONLY|unix.O_DIRECT, 0)
-	check(t, err)
-	readInBackground(t, drive, p.mmap(0, victimBytes), victimBytes/32)
-	fmt.Println("reading")
-	time.Sleep(time.Minute)
-}
-
-func TestNoDMAReachesNextOwner(t *testing.T) {
-	if path := os.Getenv(victimDrive); path != "" {
-		victim(t, path)
-		return
-	}
-	d := openDevice(t)
-	path := rigtest.SlowSpare(t)
-	reading := func() bool { return readText(t, "/sys/block/"+path[len("/dev/"):]+"/inflight")[0] != '0' }
-	// With no other memory free, the next owner must get the victim's.
-	first, last := gpuBAR(t)
-	allocate(t, last-first+1-victimBytes)
-
-	child := exec.Command("/proc/self/exe", "-test.run=^"+t.Name()+"$")
-	child.Env = append(os.Environ(), victimDrive+"="+path)
-	stdout, err := child.StdoutPipe()
-	check(t, err)
-	check(t, child.Start())
-	line, _ := bufio.NewReader(stdout).ReadString('\n')
-	check(t, child.Process.Kill())
-	_ = child.Wait()
-	if line != "reading\n" {
-		t.Fatalf("the victim said %q", line)
-	}
-	eventually(t, "the victim's pin is closed", func() bool {
-		pins := d.list()
-		return len(pins) == 0 || pins[0].State == sys.StateDraining && pins[0].PID == 0
-	})
-	if !reading() {
-		t.Fatal("no read outlived the victim, so this run shows nothing")
-	}
-
-	next := allocateASAP(t, victimBytes)
-	if reading() {
-		t.Error("the memory has a new owner while reads are in flight")
-	}
-	data := bytes.Repeat([]byte("the next owner's"), victimBytes/16)
-	standin.CopyIn(t, uintptr(next.address), data)
-	eventually(t, "the drive is idle", func() bool { return !reading() })
-	next.wantBytes(0, data)
 }

@@ -5,7 +5,6 @@ package module
 import (
 	"crypto/sha256"
 	"testing"
-	"unsafe"
 
 	"github.com/peerlane/peerlane/tests/rigtest"
 	"github.com/peerlane/peerlane/tests/standin"
@@ -22,18 +21,7 @@ func allocate(t testing.TB, length uint64) memory {
 	return memory{t, uint64(standin.Alloc(t, int64(length))), length}
 }
 
-// allocateASAP takes the memory the moment that the driver has it to give.
-func allocateASAP(t testing.TB, length uint64) memory {
-	t.Helper()
-	var pointer uintptr
-	standin.InContext(t, 0, func() {
-		eventually(t, "the memory is free", func() bool {
-			return standin.Call("cuMemAlloc_v2", uintptr(unsafe.Pointer(&pointer)), uintptr(length)) == 0
-		})
-	})
-	t.Cleanup(func() { standin.Free(t, pointer) })
-	return memory{t, uint64(pointer), length}
-}
+func (m memory) free() { standin.Free(m.t, uintptr(m.address)) }
 
 // locate returns the runs of the BAR that hold a part of the memory.
 func (m memory) locate(offset, length uint64) (extents []rigtest.Extent) {
@@ -48,7 +36,12 @@ func (m memory) extents() []rigtest.Extent { return m.locate(0, m.length) }
 // wantBytes looks at the GPU from outside the machine.
 func (m memory) wantBytes(offset uint64, want []byte) {
 	m.t.Helper()
-	if rigtest.HashGPU(m.t, m.locate(offset, uint64(len(want)))) != sha256.Sum256(want) {
-		m.t.Errorf("the GPU holds the wrong %d bytes at offset %d", len(want), offset)
+	wantGPUBytes(m.t, m.locate(offset, uint64(len(want))), want)
+}
+
+func wantGPUBytes(t testing.TB, extents []rigtest.Extent, want []byte) {
+	t.Helper()
+	if rigtest.HashGPU(t, extents) != sha256.Sum256(want) {
+		t.Errorf("the GPU holds the wrong bytes in %+v", extents)
 	}
 }

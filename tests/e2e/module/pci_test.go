@@ -47,6 +47,13 @@ func devicesOfClass(t testing.TB, class string) (names []string) {
 	return names
 }
 
+// translated reports whether an IOMMU translates a function's DMA.
+func translated(t testing.TB, name string) bool {
+	path := pciDevices + name + "/iommu_group/type"
+	_, err := os.Stat(path)
+	return err == nil && strings.HasPrefix(readText(t, path), "DMA")
+}
+
 var foundGPU string
 
 func gpuName(t testing.TB) string {

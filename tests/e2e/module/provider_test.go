@@ -16,10 +16,15 @@ import (
 func TestProviderNonsenseIsRefused(t *testing.T) {
 	d := openDevice(t)
 	m := allocate(t, 2*block)
-	for _, nonsense := range []string{"outside", "too_few", "too_many", "page_size", "version", "duplicates", "unaligned"} {
+	balanced := d.audit()
+	for _, nonsense := range []string{
+		"outside", "ram", "registers", "top", "unaligned", "duplicates",
+		"too_few", "too_many", "hole", "no_pages", "no_table", "page_size", "version", "coherent",
+	} {
 		standin.Set(t, standin.Nonsense, nonsense)
 		wantErrno(t, nonsense, d.tryPin(m.address, 2*block), unix.EPROTO)
 		d.wantNothingPinned()
+		balanced(nonsense)
 	}
 	// No failure has left a claim on the BAR.
 	standin.Set(t, standin.Nonsense, "none")
@@ -30,6 +35,7 @@ func TestProviderErrorsAreTranslated(t *testing.T) {
 	const notSupported = 524 // the kernel's ENOTSUPP, which must not reach a program
 	d := openDevice(t)
 	m := allocate(t, block)
+	balanced := d.audit()
 	for theirs, want := range map[unix.Errno]unix.Errno{
 		unix.EINVAL: unix.EFAULT, unix.ENOMEM: unix.ENOSPC, notSupported: unix.ENXIO,
 		unix.EIO: unix.EIO, unix.EBUSY: unix.EIO, unix.ENODEV: unix.EIO,
@@ -38,6 +44,7 @@ func TestProviderErrorsAreTranslated(t *testing.T) {
 		wantErrno(t, fmt.Sprint("provider's ", theirs), d.tryPin(m.address, block), want)
 		d.wantNothingPinned()
 	}
+	balanced("the provider's errors")
 }
 
 func TestBothPageTableVersions(t *testing.T) {

@@ -3,6 +3,7 @@
 package module
 
 import (
+	"fmt"
 	"sync/atomic"
 	"testing"
 	"unsafe"
@@ -12,25 +13,36 @@ import (
 	"github.com/peerlane/peerlane/internal/sys"
 )
 
-// readInBackground starts reads that fill a window from a file, and never waits for them.
-// A process cannot die inside a blocking read, but it can with these in flight.
-func readInBackground(t testing.TB, file int, window []byte, piece int) {
+const readBytes = 1 << 20
+
+// readInBackground starts reads that fill a window from a drive, several times over. It closes
+// their ring and never waits. A process cannot die inside a blocking read, but it can with these
+// in flight.
+func readInBackground(t testing.TB, path string, window []byte, rounds int, opcode uint8) {
 	t.Helper()
-	count := len(window) / piece
+	drive, err := unix.Open(path, unix.O_RDONLY|unix.O_DIRECT|unix.O_CLOEXEC, 0)
+	check(t, err)
+	defer unix.Close(drive)
+	count := rounds * len(window) / readBytes
 	var params sys.UringParams
 	ring, err := sys.UringSetup(count, &params)
 	check(t, err)
-	t.Cleanup(func() { unix.Close(ring) })
+	defer unix.Close(ring)
+	if opcode == sys.UringOpReadFixed {
+		check(t, registerBuffer(ring, window))
+	}
 	queue, err := unix.Mmap(ring, sys.UringOffSQRing, int(params.SQOff.Array)+4*count, readWrite, unix.MAP_SHARED)
 	check(t, err)
+	defer unix.Munmap(queue)
 	entries, err := unix.Mmap(ring, sys.UringOffSQEs, count*int(unsafe.Sizeof(sys.UringSQE{})), readWrite, unix.MAP_SHARED)
 	check(t, err)
+	defer unix.Munmap(entries)
 
 	word := func(offset uint32) *uint32 { return (*uint32)(unsafe.Pointer(&queue[offset])) }
 	for i := range count {
+		offset := i * readBytes % len(window)
 		unsafe.Slice((*sys.UringSQE)(unsafe.Pointer(&entries[0])), count)[i] = sys.UringSQE{
-			Opcode: sys.UringOpRead, FD: int32(file), Off: uint64(i * piece),
-			Addr: uint64(addressOf(window[i*piece:])), Len: uint32(piece),
+			Opcode: opcode, FD: int32(drive), Off: uint64(offset), Addr: uint64(addressOf(window[offset:])), Len: readBytes,
 		}
 		*word(params.SQOff.Array + 4*uint32(i)) = uint32(i)
 	}
@@ -40,11 +52,18 @@ func readInBackground(t testing.TB, file int, window []byte, piece int) {
 	}
 }
 
-// holdInRing registers a window as a fixed buffer, and returns the ring that holds it.
-func holdInRing(t testing.TB, window []byte) (int, error) {
-	t.Helper()
-	ring, err := sys.UringSetup(1, new(sys.UringParams))
+// registerBuffer makes a window a ring's only fixed buffer.
+func registerBuffer(ring int, window []byte) error {
+	if err := sys.UringMakeTable(ring, sys.UringRegisterBuffers2, 1); err != nil {
+		return err
+	}
+	return sys.UringSetEntry(ring, sys.UringRegisterBuffersUpdate, 0, sys.Iovec{Base: addressOf(window), Length: uintptr(len(window))})
+}
+
+// hasFixedBuffers is false on Linux 6.1, which takes no window for one.
+func hasFixedBuffers(t testing.TB) bool {
+	var major, minor int
+	_, err := fmt.Sscanf(readText(t, "/proc/sys/kernel/osrelease"), "%d.%d", &major, &minor)
 	check(t, err)
-	check(t, sys.UringMakeTable(ring, sys.UringRegisterBuffers2, 1))
-	return ring, sys.UringSetEntry(ring, sys.UringRegisterBuffersUpdate, 0, sys.Iovec{Base: addressOf(window), Length: uintptr(len(window))})
+	return major != 6 || minor != 1
 }

@@ -44,7 +44,17 @@ func TestScatterGivesMergedBARAddresses(t *testing.T) {
 	// Parts without a window are listed too.
 	want[0].BusAddress += chunk
 	want[0].Length -= chunk
-	if got := d.pin(m.address+chunk, 6*block-chunk).scatter(driveAddress(t)); !slices.Equal(got, want) {
+	got := d.pin(m.address+chunk, 6*block-chunk).scatter(driveAddress(t))
+	if translated(t, devicesOfClass(t, "0108")[0]) {
+		// The addresses, and so the merging, are then the IOMMU's choice.
+		var total uint64
+		for _, run := range got {
+			total += run.Length
+		}
+		if total != 6*block-chunk {
+			t.Errorf("got %+v, which is %d bytes", got, total)
+		}
+	} else if !slices.Equal(got, want) {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 }

@@ -33,7 +33,8 @@ func TestPinHoldsBothModules(t *testing.T) {
 	}
 	p := d.pin(m.address, block)
 	window := p.mmap(0, block)
-	release := holdInPipe(t, window)
+	release, drive := holdInPipe(t, window), rigtest.SlowSpare(t)
+	readInBackground(t, drive, window, 4, sys.UringOpRead)
 	check(t, unix.Close(fd))
 
 	wantHeld("live")
@@ -43,6 +44,9 @@ func TestPinHoldsBothModules(t *testing.T) {
 
 	release()
 	eventually(t, "peerlane unloads", func() bool { return unload() == nil })
+	if reading(t, drive) {
+		t.Error("the module was unloaded with reads in flight")
+	}
 	if users := driverUsers(); users != unpinned {
 		t.Errorf("NVIDIA's driver had %s users, and now has %s", unpinned, users)
 	}
