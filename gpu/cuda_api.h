@@ -72,6 +72,7 @@ enum { PL_CONSTANTS(PL_ENUMERATOR) };
 	X(cuMemFree_v2, (pl_pointer)) \
 	X(cuMemGetInfo_v2, (size_t *, size_t *)) \
 	X(cuMemHostRegister_v2, (void *, size_t, unsigned)) \
+	X(cuMemHostGetDevicePointer_v2, (pl_pointer *, void *, unsigned)) \
 	X(cuMemHostUnregister, (void *)) \
 	X(cuMemcpyHtoDAsync_v2, (pl_pointer, const void *, size_t, pl_stream)) \
 	X(cuMemcpyDtoHAsync_v2, (void *, pl_pointer, size_t, pl_stream)) \

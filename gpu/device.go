@@ -26,8 +26,8 @@ type Properties struct {
 	// Integrated is set if its memory is the host's.
 	Integrated bool
 
-	handle     C.int
-	needsFlush bool
+	handle              C.int
+	ordered, needsFlush bool
 }
 
 // Describe returns a GPU's properties without making a context on it.
@@ -50,7 +50,7 @@ func Describe(ordinal int) (Properties, error) {
 	return Properties{
 		Ordinal: ordinal, Name: C.GoString(&d.name[0]), Address: address, Memory: int64(d.memory),
 		PeerToPeer: bool(d.peer_to_peer), DMABuf: bool(d.dma_buf), Integrated: bool(d.integrated),
-		handle: d.handle, needsFlush: bool(d.needs_flush),
+		handle: d.handle, ordered: bool(d.ordered), needsFlush: bool(d.needs_flush),
 	}, nil
 }
 
@@ -103,6 +103,12 @@ func (d *Device) RegisterHost(address uintptr, size int64) error {
 	return check("pin host memory", C.pl_host_register(d.context, C.uintptr_t(address), C.size_t(size)))
 }
 
+// HostPointer returns the address at which kernels reach pinned host memory.
+func (d *Device) HostPointer(address uintptr) (uintptr, error) {
+	answer := C.pl_host_pointer(d.context, C.uintptr_t(address))
+	return uintptr(answer.value), check("map host memory for the GPU", answer.result)
+}
+
 // UnregisterHost undoes RegisterHost.
 func (d *Device) UnregisterHost(address uintptr) error {
 	return check("unpin host memory", C.pl_host_unregister(d.context, C.uintptr_t(address)))
@@ -151,6 +157,10 @@ func AwaitStream(stream uintptr) error {
 	}
 	return check("wait for the stream", C.pl_stream_wait(0, C.uintptr_t(stream)))
 }
+
+// ShowsPeerWrites reports whether a kernel that is already running sees what
+// other devices have written, once FlushPeerWrites has returned.
+func (d *Device) ShowsPeerWrites() bool { return d.ordered || d.needsFlush }
 
 // FlushPeerWrites makes what other devices have written visible to kernels,
 // on GPUs that do not order such writes themselves.

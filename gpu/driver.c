@@ -72,9 +72,9 @@ struct pl_device pl_describe(int ordinal)
 	d.integrated = attribute(d.handle, PL_CU_DEVICE_ATTRIBUTE_INTEGRATED);
 	d.peer_to_peer = attribute(d.handle, PL_CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED);
 	d.dma_buf = cu.cuMemGetHandleForAddressRange && attribute(d.handle, PL_CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED);
-	d.needs_flush = cu.cuFlushGPUDirectRDMAWrites &&
-			attribute(d.handle, PL_CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING) <
-				PL_CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER &&
+	d.ordered = attribute(d.handle, PL_CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING) >=
+		    PL_CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER;
+	d.needs_flush = cu.cuFlushGPUDirectRDMAWrites && !d.ordered &&
 			attribute(d.handle, PL_CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS) &
 				PL_CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST;
 	return d;
@@ -150,6 +150,14 @@ pl_result pl_host_register(uintptr_t context, uintptr_t address, size_t size)
 pl_result pl_host_unregister(uintptr_t context, uintptr_t address)
 {
 	return WITHIN(context, cu.cuMemHostUnregister((void *)address));
+}
+
+struct pl_answer pl_host_pointer(uintptr_t context, uintptr_t address)
+{
+	pl_pointer pointer = 0;
+	pl_result result = WITHIN(context, cu.cuMemHostGetDevicePointer_v2(&pointer, (void *)address, 0));
+
+	return (struct pl_answer){ result, pointer };
 }
 
 struct pl_answer pl_export(uintptr_t context, pl_pointer pointer, size_t size)

@@ -22,7 +22,7 @@ struct pl_device {
 	char name[256];
 	char bus_id[32];
 	size_t memory;
-	bool integrated, peer_to_peer, dma_buf, needs_flush;
+	bool integrated, peer_to_peer, dma_buf, ordered, needs_flush;
 };
 
 struct pl_allocation {
@@ -59,6 +59,7 @@ pl_result pl_free(uintptr_t context, pl_pointer pointer);
 struct pl_answer pl_free_memory(uintptr_t context);
 pl_result pl_host_register(uintptr_t context, uintptr_t address, size_t size);
 pl_result pl_host_unregister(uintptr_t context, uintptr_t address);
+struct pl_answer pl_host_pointer(uintptr_t context, uintptr_t address);
 struct pl_answer pl_export(uintptr_t context, pl_pointer pointer, size_t size);
 
 pl_result pl_context_wait(uintptr_t context);

@@ -77,13 +77,16 @@ type Conn struct {
 	Path       rdma.Path
 	QueuePairs int
 
-	router     *Router
-	control    *control
-	nic        *nic
-	pulse      pulse // takePulse's alone
-	maxMessage int64
-	notify     func()
-	regions    map[*Region]bool // guarded by the router
+	router       *Router
+	control      *control
+	nic          *nic
+	peer         *endpoint
+	trafficClass int
+	rings        connRings
+	pulse        pulse // takePulse's alone
+	maxMessage   int64
+	notify       func()
+	regions      map[*Region]bool // guarded by the router
 
 	// using is held to read by calls that need the NIC outside the mutex.
 	using        sync.RWMutex
@@ -133,6 +136,7 @@ func (r *Router) Connect(ctx context.Context, stream net.Conn, o ConnOptions) (*
 		regions: map[*Region]bool{}, slabs: map[*slab]*slabMemory{},
 		ended: make(chan struct{}), deaf: make(chan struct{}), kick: make(signal, 1),
 		notes: make(chan []byte, maxNotes), offers: make(chan int64, 1), sendTurn: make(signal, 1), receiveTurn: make(signal, 1),
+		rings: newConnRings(), trafficClass: o.TrafficClass,
 	}
 	err := r.enter()
 	if err == nil {
@@ -188,6 +192,11 @@ func (c *Conn) heed(kind frameKind, body []byte) error {
 		}
 	case kind >= frameOffer && kind <= frameArrived && len(body) == 8:
 		return c.heedRange(kind, int64(binary.BigEndian.Uint64(body)))
+	case kind == frameRing:
+		return c.rings.heedRound(body)
+	case kind == frameRingClosed && len(body) == 8:
+		c.rings.heedClosed(int64(binary.BigEndian.Uint64(body)))
+		return nil
 	}
 	return breach("a frame of kind %d and %d bytes", kind, len(body))
 }

@@ -26,15 +26,17 @@ const (
 type frameKind uint8
 
 const (
-	frameHello   frameKind = iota + 1 // JSON: the endpoints on offer
-	framePairs                        // JSON: the queue pairs' numbers
-	frameReady                        // they are connected
-	frameBye                          // text: why the connection ends; empty if it was just closed
-	frameBeat                         // the sender is alive
-	frameNote                         // the caller's bytes
-	frameOffer                        // number: a range of so many bytes is coming
-	frameCredit                       // number: so many of its chunks may be sent, in all
-	frameArrived                      // number: so many bytes, the whole range, have arrived
+	frameHello      frameKind = iota + 1 // JSON: the endpoints on offer
+	framePairs                           // JSON: the queue pairs' numbers
+	frameReady                           // they are connected
+	frameBye                             // text: why the connection ends; empty if it was just closed
+	frameBeat                            // the sender is alive
+	frameNote                            // the caller's bytes
+	frameOffer                           // number: a range of so many bytes is coming
+	frameCredit                          // number: so many of its chunks may be sent, in all
+	frameArrived                         // number: so many bytes, the whole range, have arrived
+	frameRing                            // JSON: one round of opening a ring
+	frameRingClosed                      // number: the sender has closed its end of that ring, counting from 0
 )
 
 const (

@@ -126,7 +126,7 @@ func (c *Conn) handshake(ctx context.Context, o ConnOptions) (err error) {
 	if err != nil {
 		return err
 	}
-	own.MTU = min(own.MTU, peer.MTU)
+	own.MTU, c.peer = min(own.MTU, peer.MTU), peer
 	c.Path, c.QueuePairs, c.maxMessage = own.Path, count, min(own.MaxMessage, peer.MaxMessage, 1<<30)
 	if c.nic, err = openNIC(c.router, own, nil); err != nil {
 		return err

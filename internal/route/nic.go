@@ -159,12 +159,12 @@ func (n *nic) try(means Means, g *Region) (memory *verbs.Memory, reason *Reason)
 		if !n.domain.TakesDMABuf() {
 			return nil, reasonf(CodeDMABuf, "%s's driver does not register dma-bufs", n.NIC)
 		}
-		if memory, err = registerDMABuf(n.domain, g.layout.site.device, g.pointer, g.Length, g.access); err != nil {
+		if memory, err = registerDMABuf(n.domain, g.layout.site.device, g.pointer, g.Length, g.addressOf(g.pointer), g.access); err != nil {
 			return nil, reasonf(CodeDMABuf, "dma-buf cannot be used: %v", err)
 		}
 	case MeansPeermem:
 		// Without a peer memory client, the kernel finds no pages at a GPU's addresses.
-		memory, err = n.domain.Register(g.pointer, g.Length, g.access)
+		memory, err = n.domain.RegisterAs(g.pointer, g.Length, g.addressOf(g.pointer), g.access)
 		if _, absent := os.Stat("/sys/module/nvidia_peermem"); absent != nil && errors.Is(err, unix.EFAULT) {
 			return nil, &Reason{CodePeermem, "nvidia-peermem is not loaded"}
 		} else if err != nil {
@@ -177,7 +177,7 @@ func (n *nic) try(means Means, g *Region) (memory *verbs.Memory, reason *Reason)
 		} else if !whole {
 			return nil, &Reason{CodeNoWindow, "the region does not lie within one window, as one key needs"}
 		}
-		if memory, err = n.domain.Register(address, g.Length, g.access); err != nil {
+		if memory, err = n.domain.RegisterAs(address, g.Length, g.addressOf(address), g.access); err != nil {
 			return nil, reasonf(CodeNoWindow, "the buffer's window cannot be used: %v", err)
 		}
 	case MeansRelay:
@@ -189,13 +189,13 @@ func (n *nic) try(means Means, g *Region) (memory *verbs.Memory, reason *Reason)
 	return memory, nil
 }
 
-func registerDMABuf(domain *verbs.Domain, device *gpu.Device, pointer uintptr, length int64, access verbs.Access) (*verbs.Memory, error) {
+func registerDMABuf(domain *verbs.Domain, device *gpu.Device, pointer uintptr, length int64, address uintptr, access verbs.Access) (*verbs.Memory, error) {
 	fd, offset, err := device.ExportDMABuf(pointer, length)
 	if err != nil {
 		return nil, err
 	}
 	defer unix.Close(fd)
-	return domain.RegisterDMABuf(fd, offset, length, pointer, access)
+	return domain.RegisterDMABuf(fd, offset, length, address, access)
 }
 
 // windowOver returns the window address of a range's first byte, or 0, and

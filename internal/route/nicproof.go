@@ -84,7 +84,7 @@ func (t *nicTrial) run(ctx context.Context, p *proof) (err error) {
 	const access = verbs.RemoteRead | verbs.RemoteWrite
 	switch t.means {
 	case MeansDMABuf:
-		t.onGPU, err = registerDMABuf(domain, device, t.pointer, proofBytes, access)
+		t.onGPU, err = registerDMABuf(domain, device, t.pointer, proofBytes, t.pointer, access)
 	case MeansPeermem:
 		t.onGPU, err = domain.Register(t.pointer, proofBytes, access)
 	default:

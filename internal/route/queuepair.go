@@ -226,8 +226,8 @@ func (c *Conn) post(q *queue) {
 
 // complete takes one completion, which also stands for the unsignalled parcels before it.
 func (c *Conn) complete(done *verbs.Completion) {
-	q := &c.queues[done.ID()>>placeBits]
-	count := (done.ID()-q.completed)&(1<<placeBits-1) + 1
+	q := &c.queues[done.ID>>placeBits]
+	count := (done.ID-q.completed)&(1<<placeBits-1) + 1
 	if count > q.posted-q.completed {
 		return // a failing queue pair may report a request twice
 	}
@@ -255,17 +255,17 @@ func (c *Conn) complete(done *verbs.Completion) {
 
 func (c *Conn) received(p *parcel, done *verbs.Completion) {
 	e := p.errand
-	immediate, isImmediate := done.Immediate()
+	immediate, isImmediate := done.Immediate, done.HasImmediate()
 	switch {
-	case e.ranged && (isImmediate || done.Length() != p.length):
-		c.fail(breach("a chunk of a range has %d bytes, not %d", done.Length(), p.length))
+	case e.ranged && (isImmediate || int64(done.Length) != p.length):
+		c.fail(breach("a chunk of a range has %d bytes, not %d", done.Length, p.length))
 		p.err = c.err
 	case e.ranged:
 		return
 	case isImmediate:
 		e.result.HasImmediate, e.result.Immediate, p.length = true, immediate, 0
 	default:
-		p.length = min(p.length, done.Length())
+		p.length = min(p.length, int64(done.Length))
 	}
 	// The message may tell of the peer's writes to any region.
 	c.soilExposed()

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net/netip"
+	"os"
 	"sync/atomic"
 
 	"github.com/peerlane/peerlane/dmaplan"
@@ -26,6 +27,10 @@ type RegionOptions struct {
 	Buffer         *Buffer
 	Offset, Length int64
 	Access         Access
+
+	// ring asks for memory that the NIC reaches directly, at the lowest address
+	// that it can have. It waits for no GPU work, which may be a kernel that never ends.
+	ring bool
 }
 
 // Remote is what a peer needs to reach a region.
@@ -49,6 +54,7 @@ type Region struct {
 	offset  int64 // in the buffer
 	pointer uintptr
 	foreign bool
+	ring    bool
 	access  verbs.Access
 	memory  *verbs.Memory // nil if the bytes bounce
 	reasons []*Reason     // against each better means
@@ -73,7 +79,7 @@ func (n *nic) register(ctx context.Context, o RegionOptions) (_ *Region, err err
 	}
 	g := &Region{
 		Length: cmp.Or(o.Length, b.Size-o.Offset), Means: MeansHost,
-		router: n.router, offset: o.Offset, pointer: b.Pointer + uintptr(o.Offset), foreign: b.foreign, remark: n.remark,
+		router: n.router, offset: o.Offset, pointer: b.Pointer + uintptr(o.Offset), foreign: b.foreign, ring: o.ring, remark: n.remark,
 	}
 	if o.Access&RemoteRead != 0 {
 		g.access |= verbs.RemoteRead
@@ -85,7 +91,7 @@ func (n *nic) register(ctx context.Context, o RegionOptions) (_ *Region, err err
 		return nil, err
 	}
 	g.count.Store(1)
-	if err = n.admit(ctx, g); err == nil {
+	if err = n.admit(ctx, g); err == nil && !g.ring {
 		err = g.await(0)
 	}
 	if err != nil {
@@ -102,7 +108,7 @@ func (n *nic) admit(ctx context.Context, g *Region) (err error) {
 		if onlyPeer {
 			return Refusal{hostMemory, dmaplan.Host}
 		}
-		g.memory, err = n.domain.Register(g.pointer, g.Length, g.access)
+		g.memory, err = n.domain.RegisterAs(g.pointer, g.Length, g.addressOf(g.pointer), g.access)
 		return err
 	}
 	if err := n.climb(ctx, g); err != nil || g.memory != nil {
@@ -111,6 +117,8 @@ func (n *nic) admit(ctx context.Context, g *Region) (err error) {
 	reason := g.stepDown()
 	switch {
 	case g.Means == MeansStaged && onlyPeer:
+	case g.ring:
+		reason = reasonf(reason.Code, "a ring needs memory that the NIC reaches directly, but %s", reason.Text)
 	case n.borrowed:
 		reason = reasonf(reason.Code, "a program's own verbs need memory that the NIC reaches directly, but %s", reason.Text)
 	case g.access != 0:
@@ -119,6 +127,14 @@ func (n *nic) admit(ctx context.Context, g *Region) (err error) {
 		return nil
 	}
 	return Refusal{reason, g.Means.Route()}
+}
+
+// addressOf returns what work requests are to call the first byte, which is registered from pointer.
+func (g *Region) addressOf(pointer uintptr) uintptr {
+	if g.ring {
+		return pointer % uintptr(os.Getpagesize())
+	}
+	return pointer
 }
 
 // stepDown returns the reason that a relayed or staged region's results give.

@@ -52,16 +52,17 @@ type Router struct {
 	buffers map[*Buffer]bool
 	files   map[*File]bool
 	conns   map[*Conn]bool
+	rings   map[*RingEnd]bool
 	regions map[*Region]bool // in callers' own domains
 	shelves map[uint64]*shelf
-	retired Totals // of closed batches and connections
+	retired Totals // of closed batches, connections and rings
 }
 
 // New returns a router. It touches no GPU until memory on one is used.
 func New(config Config) *Router {
 	closing, beginClosing := context.WithCancel(context.Background())
 	return &Router{
-		closing: closing, beginClosing: beginClosing, conns: map[*Conn]bool{}, regions: map[*Region]bool{},
+		closing: closing, beginClosing: beginClosing, conns: map[*Conn]bool{}, regions: map[*Region]bool{}, rings: map[*RingEnd]bool{},
 		config: config, host: newHostSite(), machine: sync.OnceValues(liveMachine),
 		batches: map[*Batch]bool{}, buffers: map[*Buffer]bool{}, files: map[*File]bool{}, shelves: map[uint64]*shelf{},
 	}
@@ -140,7 +141,7 @@ func (r *Router) site(ordinal int) (*site, error) {
 	return s, nil
 }
 
-// Totals sums the counters of every batch and connection that there has been.
+// Totals sums the counters of every batch, connection and ring that there has been.
 func (r *Router) Totals() Totals {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
@@ -154,6 +155,9 @@ func (r *Router) Totals() Totals {
 		c.mutex.Lock()
 		totals.add(&c.totals)
 		c.mutex.Unlock()
+	}
+	for e := range r.rings {
+		e.addTo(&totals)
 	}
 	return totals
 }
@@ -170,7 +174,12 @@ func (r *Router) Close() error {
 	}
 
 	r.beginClosing()
-	// First, since their waiting receives may hold slabs that others wait for.
+	// Before anything waits for a GPU, since this is what ends their kernels.
+	rings := tracked(r, r.rings)
+	for _, e := range rings {
+		e.end(errRingClosed)
+	}
+	// Next, since their waiting receives may hold slabs that others wait for.
 	conns := tracked(r, r.conns)
 	for _, c := range conns {
 		_ = c.end(errConnClosed)
@@ -188,6 +197,9 @@ func (r *Router) Close() error {
 		if !errors.Is(err, fs.ErrClosed) {
 			errs = append(errs, err)
 		}
+	}
+	for _, e := range rings {
+		keep(e.Close())
 	}
 	for _, c := range conns {
 		keep(c.Close())

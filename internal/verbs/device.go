@@ -1,5 +1,5 @@
 // Package verbs calls the system's libibverbs, which it loads at run time:
-// devices, registered memory, completion queues and reliable queue pairs.
+// devices, registered memory, completion queues and connected queue pairs.
 package verbs
 
 // #cgo LDFLAGS: -ldl

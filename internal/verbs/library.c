@@ -91,9 +91,10 @@ int pl_verbs_close_domain(struct pl_ibv_pd *pd)
 	return lib.ibv_dealloc_pd(pd);
 }
 
-struct pl_ibv_mr *pl_verbs_register(struct pl_ibv_pd *pd, uintptr_t address, size_t length, unsigned access)
+struct pl_ibv_mr *pl_verbs_register(struct pl_ibv_pd *pd, uintptr_t pointer, size_t length, uint64_t address,
+				    unsigned access)
 {
-	return lib.ibv_reg_mr_iova2(pd, (void *)address, length, address, access);
+	return lib.ibv_reg_mr_iova2(pd, (void *)pointer, length, address, access);
 }
 
 struct pl_ibv_mr *pl_verbs_register_dmabuf(struct pl_ibv_pd *pd, int fd, uint64_t offset, size_t length,
@@ -156,22 +157,32 @@ bool pl_verbs_take_events(struct pl_ibv_cq *cq)
 	return count;
 }
 
-struct pl_ibv_qp *pl_verbs_new_qp(struct pl_ibv_pd *pd, struct pl_ibv_cq *cq, uint32_t depth, uint32_t inline_bytes)
+struct pl_ibv_qp *pl_verbs_new_qp(struct pl_ibv_pd *pd, struct pl_ibv_cq *cq, unsigned type, uint32_t depth,
+				  uint32_t inline_bytes)
 {
 	struct pl_ibv_qp_init_attr attr = {
-		.send_cq = cq, .recv_cq = cq, .qp_type = PL_IBV_QPT_RC, .cap = { depth, depth, 1, 1, inline_bytes },
+		.send_cq = cq, .recv_cq = cq, .qp_type = type, .cap = { depth, depth, 1, 1, inline_bytes },
 	};
 
 	return lib.ibv_create_qp(pd, &attr);
 }
 
-int pl_verbs_connect(struct pl_ibv_qp *qp, const struct pl_link *link)
+int pl_verbs_prepare(struct pl_ibv_qp *qp, const struct pl_link *link)
 {
 	/* What a peer may really do is up to each region's key. */
 	struct pl_ibv_qp_attr init = {
 		.qp_state = PL_IBV_QPS_INIT, .port_num = link->port,
-		.qp_access_flags = PL_IBV_ACCESS_REMOTE_READ | PL_IBV_ACCESS_REMOTE_WRITE,
+		.qp_access_flags = PL_IBV_ACCESS_REMOTE_WRITE | (link->readable ? PL_IBV_ACCESS_REMOTE_READ : 0),
 	};
+
+	return lib.ibv_modify_qp(qp, &init, PL_IBV_QP_STATE | PL_IBV_QP_PKEY_INDEX | PL_IBV_QP_PORT | PL_IBV_QP_ACCESS_FLAGS);
+}
+
+int pl_verbs_connect(struct pl_ibv_qp *qp, const struct pl_link *link)
+{
+	/* An unreliable queue pair refuses the settings for reads and retries. */
+	int answering = link->reliable ? PL_IBV_QP_MAX_DEST_RD_ATOMIC | PL_IBV_QP_MIN_RNR_TIMER : 0;
+	int asking = link->reliable ? PL_IBV_QP_MAX_QP_RD_ATOMIC | PL_IBV_QP_TIMEOUT | PL_IBV_QP_RETRY_CNT | PL_IBV_QP_RNR_RETRY : 0;
 	struct pl_ibv_qp_attr receive = {
 		.qp_state = PL_IBV_QPS_RTR, .path_mtu = link->mtu, .dest_qp_num = link->number, .rq_psn = link->peer_psn,
 		.max_dest_rd_atomic = link->reads_in, .min_rnr_timer = NOT_READY_TIMER,
@@ -186,11 +197,9 @@ int pl_verbs_connect(struct pl_ibv_qp *qp, const struct pl_link *link)
 	};
 
 	memcpy(receive.ah_attr.grh.dgid, link->gid, sizeof(link->gid));
-	return lib.ibv_modify_qp(qp, &init, PL_IBV_QP_STATE | PL_IBV_QP_PKEY_INDEX | PL_IBV_QP_PORT | PL_IBV_QP_ACCESS_FLAGS) ?:
-	       lib.ibv_modify_qp(qp, &receive, PL_IBV_QP_STATE | PL_IBV_QP_AV | PL_IBV_QP_PATH_MTU | PL_IBV_QP_DEST_QPN |
-				 PL_IBV_QP_RQ_PSN | PL_IBV_QP_MAX_DEST_RD_ATOMIC | PL_IBV_QP_MIN_RNR_TIMER) ?:
-	       lib.ibv_modify_qp(qp, &send, PL_IBV_QP_STATE | PL_IBV_QP_SQ_PSN | PL_IBV_QP_MAX_QP_RD_ATOMIC |
-				 PL_IBV_QP_TIMEOUT | PL_IBV_QP_RETRY_CNT | PL_IBV_QP_RNR_RETRY);
+	return lib.ibv_modify_qp(qp, &receive, PL_IBV_QP_STATE | PL_IBV_QP_AV | PL_IBV_QP_PATH_MTU | PL_IBV_QP_DEST_QPN |
+				 PL_IBV_QP_RQ_PSN | answering) ?:
+	       lib.ibv_modify_qp(qp, &send, PL_IBV_QP_STATE | PL_IBV_QP_SQ_PSN | asking);
 }
 
 int pl_verbs_halt(struct pl_ibv_qp *qp)

@@ -22,7 +22,7 @@ struct pl_link {
 	uint32_t number, own_psn, peer_psn, mtu;
 	uint16_t lid;
 	uint8_t port, gid_index, traffic_class, reads_out, reads_in, retries;
-	bool global;
+	bool global, reliable, readable;
 };
 
 struct pl_posted {
@@ -43,7 +43,8 @@ ssize_t pl_verbs_gids(struct pl_ibv_context *context, struct pl_ibv_gid_entry *e
 
 struct pl_ibv_pd *pl_verbs_new_domain(struct pl_ibv_context *context);
 int pl_verbs_close_domain(struct pl_ibv_pd *pd);
-struct pl_ibv_mr *pl_verbs_register(struct pl_ibv_pd *pd, uintptr_t address, size_t length, unsigned access);
+struct pl_ibv_mr *pl_verbs_register(struct pl_ibv_pd *pd, uintptr_t pointer, size_t length, uint64_t address,
+				    unsigned access);
 struct pl_ibv_mr *pl_verbs_register_dmabuf(struct pl_ibv_pd *pd, int fd, uint64_t offset, size_t length,
 					   uint64_t address, unsigned access);
 int pl_verbs_deregister(struct pl_ibv_mr *mr);
@@ -55,7 +56,9 @@ int pl_verbs_poll(struct pl_ibv_cq *cq, struct pl_ibv_wc *into, int room);
 int pl_verbs_arm(struct pl_ibv_cq *cq);
 bool pl_verbs_take_events(struct pl_ibv_cq *cq);
 
-struct pl_ibv_qp *pl_verbs_new_qp(struct pl_ibv_pd *pd, struct pl_ibv_cq *cq, uint32_t depth, uint32_t inline_bytes);
+struct pl_ibv_qp *pl_verbs_new_qp(struct pl_ibv_pd *pd, struct pl_ibv_cq *cq, unsigned type, uint32_t depth,
+				  uint32_t inline_bytes);
+int pl_verbs_prepare(struct pl_ibv_qp *qp, const struct pl_link *link);
 int pl_verbs_connect(struct pl_ibv_qp *qp, const struct pl_link *link);
 int pl_verbs_halt(struct pl_ibv_qp *qp);
 int pl_verbs_close_qp(struct pl_ibv_qp *qp);

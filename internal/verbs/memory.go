@@ -76,7 +76,13 @@ func newMemory(mr *C.struct_pl_ibv_mr, errno error, address uintptr, length int6
 
 // Register registers a range of the process's addresses.
 func (d *Domain) Register(address uintptr, length int64, access Access) (*Memory, error) {
-	mr, errno := C.pl_verbs_register(d.pd, C.uintptr_t(address), C.size_t(length), C.unsigned(access|d.always))
+	return d.RegisterAs(address, length, address, access)
+}
+
+// RegisterAs is Register for memory that work requests know by another address,
+// which must agree with the pointer within a page.
+func (d *Domain) RegisterAs(pointer uintptr, length int64, address uintptr, access Access) (*Memory, error) {
+	mr, errno := C.pl_verbs_register(d.pd, C.uintptr_t(pointer), C.size_t(length), C.uint64_t(address), C.unsigned(access|d.always))
 	return newMemory(mr, errno, address, length)
 }
 

@@ -74,21 +74,36 @@ func (s Status) Error() string {
 }
 
 // Completion is the end of a work request. After a failure only its ID holds.
-type Completion struct{ wc C.struct_pl_ibv_wc }
-
-func (c *Completion) ID() uint64    { return uint64(c.wc.wr_id) }
-func (c *Completion) Length() int64 { return int64(c.wc.byte_len) }
-
-func (c *Completion) Immediate() (value uint32, ok bool) {
-	return uint32(c.wc.imm_data), c.wc.wc_flags&C.PL_IBV_WC_WITH_IMM != 0
+type Completion struct {
+	_      structs.HostLayout
+	ID     uint64
+	Status Status
+	Opcode uint32
+	_      uint32
+	// Length is what a receive took in, or what the write that it met wrote.
+	Length, Immediate uint32
+	_                 [2]uint32
+	flags             uint32
+	_                 uint64
 }
+
+// WrittenImmediate is the [Completion.Opcode] of a receive that met a write with an immediate.
+const WrittenImmediate = C.PL_IBV_WC_RECV_RDMA_WITH_IMM
+
+var (
+	_ [C.sizeof_struct_pl_ibv_wc]byte                      = [unsafe.Sizeof(Completion{})]byte{}
+	_ [unsafe.Offsetof(C.struct_pl_ibv_wc{}.byte_len)]byte = [unsafe.Offsetof(Completion{}.Length)]byte{}
+	_ [unsafe.Offsetof(C.struct_pl_ibv_wc{}.wc_flags)]byte = [unsafe.Offsetof(Completion{}.flags)]byte{}
+)
+
+func (c *Completion) HasImmediate() bool { return c.flags&C.PL_IBV_WC_WITH_IMM != 0 }
 
 // Err returns nil or a [Status].
 func (c *Completion) Err() error {
-	if c.wc.status == C.PL_IBV_WC_SUCCESS {
+	if c.Status == C.PL_IBV_WC_SUCCESS {
 		return nil
 	}
-	return Status(c.wc.status)
+	return c.Status
 }
 
 // CompletionQueue collects the completions of queue pairs.
@@ -149,13 +164,14 @@ func (q *CompletionQueue) Close() error {
 	return check("destroy a completion queue", C.pl_verbs_close_cq(q.cq))
 }
 
-// QueuePair is one end of a reliable connection.
+// QueuePair is one end of a connection.
 type QueuePair struct {
 	Number uint32
 	// InlineLimit is the longest work that may be [Inline].
 	InlineLimit int64
 
-	qp *C.struct_pl_ibv_qp
+	qp       *C.struct_pl_ibv_qp
+	reliable bool
 }
 
 // noScatter stops mlx5 from delivering small messages inside their completions,
@@ -163,8 +179,18 @@ type QueuePair struct {
 // this as it makes each queue pair.
 var noScatter = sync.OnceValue(func() error { return os.Setenv("MLX5_SCATTER_TO_CQE", "0") })
 
-// NewQueuePair makes a queue pair with room for depth requests each way.
+// NewQueuePair makes a reliable queue pair with room for depth requests each way.
 func (d *Domain) NewQueuePair(q *CompletionQueue, depth int) (*QueuePair, error) {
+	return d.newQueuePair(q, C.PL_IBV_QPT_RC, depth)
+}
+
+// NewUnreliablePair is NewQueuePair for a connection that acknowledges and
+// repeats nothing. Many NICs have none.
+func (d *Domain) NewUnreliablePair(q *CompletionQueue, depth int) (*QueuePair, error) {
+	return d.newQueuePair(q, C.PL_IBV_QPT_UC, depth)
+}
+
+func (d *Domain) newQueuePair(q *CompletionQueue, kind C.unsigned, depth int) (*QueuePair, error) {
 	err := noScatter()
 	if err != nil {
 		return nil, err
@@ -172,8 +198,8 @@ func (d *Domain) NewQueuePair(q *CompletionQueue, depth int) (*QueuePair, error)
 	// No query tells how much a NIC can inline.
 	for _, inline := range []int64{inlineWanted, 0} {
 		var qp *C.struct_pl_ibv_qp
-		if qp, err = C.pl_verbs_new_qp(d.pd, q.cq, C.uint32_t(depth), C.uint32_t(inline)); qp != nil {
-			return &QueuePair{Number: uint32(qp.qp_num), InlineLimit: inline, qp: qp}, nil
+		if qp, err = C.pl_verbs_new_qp(d.pd, q.cq, kind, C.uint32_t(depth), C.uint32_t(inline)); qp != nil {
+			return &QueuePair{Number: uint32(qp.qp_num), InlineLimit: inline, qp: qp, reliable: kind == C.PL_IBV_QPT_RC}, nil
 		}
 	}
 	return nil, failed("make a queue pair", err)
@@ -195,11 +221,25 @@ type Link struct {
 
 // Connect makes the queue pair ready to talk to the one with the given number.
 func (p *QueuePair) Connect(l Link, number uint32) error {
+	if err := p.Prepare(l.Port, true); err != nil {
+		return err
+	}
+	return p.Join(l, number)
+}
+
+// Prepare is the first half of Connect. After it receives can be posted, and
+// nothing arrives yet. Unless readable, the peer can only write.
+func (p *QueuePair) Prepare(port int, readable bool) error {
+	return check("prepare a queue pair", C.pl_verbs_prepare(p.qp, &C.struct_pl_link{port: C.uint8_t(port), readable: C.bool(readable)}))
+}
+
+// Join is the second half of Connect.
+func (p *QueuePair) Join(l Link, number uint32) error {
 	link := C.struct_pl_link{
 		number: C.uint32_t(number), own_psn: C.uint32_t(l.OwnPSN), peer_psn: C.uint32_t(l.PeerPSN),
 		mtu: C.uint32_t(bits.Len(uint(l.MTU/512)) + C.PL_IBV_MTU_256), lid: C.uint16_t(l.LID), global: C.bool(l.Global),
 		port: C.uint8_t(l.Port), gid_index: C.uint8_t(l.GIDIndex), traffic_class: C.uint8_t(l.TrafficClass),
-		reads_out: C.uint8_t(l.ReadsOut), reads_in: C.uint8_t(l.ReadsIn), retries: C.uint8_t(l.Retries),
+		reads_out: C.uint8_t(l.ReadsOut), reads_in: C.uint8_t(l.ReadsIn), retries: C.uint8_t(l.Retries), reliable: C.bool(p.reliable),
 	}
 	*(*[16]byte)(unsafe.Pointer(&link.gid)) = l.GID.As16()
 	if result := C.pl_verbs_connect(p.qp, &link); result != 0 {

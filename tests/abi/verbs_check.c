@@ -51,7 +51,7 @@ AT(send_wr, send_flags) AT(send_wr, imm_data) AT(send_wr, wr.rdma.remote_addr) A
 
 WHOLE(recv_wr) AT(recv_wr, wr_id) AT(recv_wr, next) AT(recv_wr, sg_list) AT(recv_wr, num_sge)
 
-WHOLE(wc) AT(wc, wr_id) AT(wc, status) AT(wc, byte_len) AT(wc, imm_data) AT(wc, wc_flags)
+WHOLE(wc) AT(wc, wr_id) AT(wc, status) AT(wc, opcode) AT(wc, byte_len) AT(wc, imm_data) AT(wc, wc_flags)
 
 WHOLE(qp_cap) AT(qp_cap, max_send_wr) AT(qp_cap, max_recv_wr) AT(qp_cap, max_send_sge)
 AT(qp_cap, max_recv_sge) AT(qp_cap, max_inline_data)

@@ -39,6 +39,7 @@ static void read_knobs(void)
 	knobs.integrated = machine_knob("STANDIN_INTEGRATED", 0);
 	knobs.rdma = !machine_knob("STANDIN_NO_RDMA", 0) && !knobs.integrated;
 	knobs.dma_buf = machine_knob("STANDIN_DMA_BUF", 0);
+	knobs.flush = knobs.rdma && !machine_knob("STANDIN_NO_FLUSH", 0);
 	knobs.write_ordering = machine_knob("STANDIN_WRITE_ORDERING", 0);
 	knobs.delay_us = machine_knob("STANDIN_COPY_DELAY_US", 2000);
 	knobs.fail_copy = machine_knob("STANDIN_FAIL_COPY", 0);
@@ -180,10 +181,10 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
 	case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID: *value = gpu.bus; break;
 	case CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID: *value = gpu.device; break;
 	case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING: *value = knobs.write_ordering; break;
+	case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS: *value = knobs.flush; break;
 	case CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED: *value = knobs.dma_buf; break;
 	case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED:
 	case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED:
-	case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS:
 		*value = knobs.rdma;
 		break;
 	case CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY:

@@ -146,6 +146,17 @@ CUresult cuMemHostRegister_v2(void *pointer, size_t size, unsigned flags)
 	return CUDA_SUCCESS;
 }
 
+CUresult cuMemHostGetDevicePointer_v2(CUdeviceptr *address, void *pointer, unsigned flags)
+{
+	struct buffer *buffer;
+
+	ENTER_CONTEXT(ctx);
+	buffer = buffer_at((uintptr_t)pointer);
+	REQUIRE(address && !flags && buffer && (buffer->kind == HOST_REGISTERED || buffer->kind == HOST_ALLOCATED), INVALID_VALUE);
+	*address = (uintptr_t)pointer;
+	return CUDA_SUCCESS;
+}
+
 /* Giving memory back waits for its context's work, as it does on a real GPU. */
 static CUresult give_back(CUdeviceptr address, unsigned kinds, CUresult unknown)
 {

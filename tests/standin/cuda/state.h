@@ -28,6 +28,7 @@
 /* device.c */
 struct knobs {
 	bool rdma, integrated, dma_buf;
+	bool flush;
 	int write_ordering;
 	long long delay_us;
 	long long fail_copy, fault_copy; /* copies left until the one that goes wrong */

@@ -154,7 +154,7 @@ CUresult cuFlushGPUDirectRDMAWrites(CUflushGPUDirectRDMAWritesTarget target, CUf
 	REQUIRE(!target && (scope == CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER ||
 			    scope == CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_ALL_DEVICES),
 		INVALID_VALUE);
-	REQUIRE(knobs.rdma, NOT_SUPPORTED);
+	REQUIRE(knobs.flush, NOT_SUPPORTED);
 	flushes++;
 	return CUDA_SUCCESS;
 }

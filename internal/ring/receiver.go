@@ -1,0 +1,365 @@
+package ring
+
+import (
+	"github.com/peerlane/peerlane/internal/verbs"
+)
+
+// lookAhead is how many unanswered tickets a step reads before it stops looking for answers.
+const lookAhead = 64
+
+// Counts are a receiver's totals.
+type Counts struct {
+	Published, Bytes     int64
+	Replies, ReplyBytes  int64
+	Lost, Incomplete     int64
+	Late                 int64
+	Overrun, Withdrawn   int64
+	Invalid, Restarts    int64
+	Starved, LongReplies int64
+}
+
+// ReceiverConfig is what a receiver works with.
+type ReceiverConfig struct {
+	Shape
+	Control     Control
+	Completions Completions
+	// Pair has room for Receives receives, and for a send from every slot.
+	Pair     Queue
+	Receives int
+	Reliable bool
+	Replies  Memory
+	// Polled is set if the consumer answers through the control block, and not by Answer.
+	Polled bool
+	// Flush, if set, makes the NIC's writes visible to the consumer.
+	Flush func() error
+	// Probe is needed with a lead. Without one, it reads each slot back as a flush.
+	Probe *ProbeConfig
+}
+
+// slot is the state of one slot. It can be waiting with a new message while
+// the consumer still holds it for an older one, which is then spoilt.
+type slot struct {
+	number            uint64
+	immediate, length uint32
+	waiting           bool // the message has arrived and is not published
+	unchecked         bool // its probe has not come back
+	held, spoilt      bool
+	sending           bool // the NIC may be reading the slot's reply
+	smudged           bool // a late message may have replaced its marks
+}
+
+func (s *slot) live() bool { return s.waiting || s.held && !s.spoilt }
+
+type answer struct {
+	ticket uint64
+	length uint32
+}
+
+// Receiver publishes what arrives, and sends the answers. One goroutine at a time may use it.
+//
+// Nothing holds the sender back, and the NIC tells of a write only when it has
+// ended. So a slot counts as overwritten as soon as it is the sender's next.
+type Receiver struct {
+	Counts Counts
+
+	ReceiverConfig
+	sequence    sequence
+	longestLast uint32
+	slots       []slot
+	prober      *prober
+
+	// Messages are numbered from Slots, so that a lap before the first exists.
+	// A number's remainder is its slot.
+	expected, next uint64 // the next to arrive, and to be published
+	unflushed      bool
+
+	oldest, published uint64  // tickets
+	slotOf            []int16 // by entry; -1 once the answer is collected
+	answers           []answer
+
+	// Receives in all: used up, posted, and posted before the last step's turn to post.
+	taken, posted, postedBefore uint64
+	starvedAt                   uint64
+
+	sent, finished uint64
+	sentFrom       []int16 // by send, as entries are by ticket
+
+	polled   [verbs.PostLimit]verbs.Completion
+	work     [verbs.PostLimit]verbs.Work
+	receives [verbs.PostLimit]verbs.Work // all alike: an immediate needs no memory
+}
+
+// NewReceiver returns a receiver that is to be stepped until it is Prepared, and then started.
+func NewReceiver(c ReceiverConfig) *Receiver {
+	entries := len(c.Control.entries)
+	r := &Receiver{
+		ReceiverConfig: c, slots: make([]slot, c.Slots), expected: uint64(c.Slots), next: uint64(c.Slots),
+		slotOf: make([]int16, entries), sentFrom: make([]int16, entries), answers: make([]answer, 0, entries),
+	}
+	if c.Probe != nil {
+		r.prober = newProber(r)
+	}
+	return r
+}
+
+// Prepared reports whether the sender may be let in.
+func (r *Receiver) Prepared() bool { return r.prober == nil || r.prober.idle() }
+
+// Start posts the receives. first is the sender's first sequence number, if that is known.
+func (r *Receiver) Start(mtu int, first uint32, known bool) error {
+	r.sequence, r.longestLast = newSequence(r.Shape, mtu, first, known), uint32(r.Shape.longestLast(mtu))
+	err := r.replenish()
+	r.postedBefore = r.posted
+	return err
+}
+
+// Holds reports whether a ticket has been published and its answer not collected.
+func (r *Receiver) Holds(ticket uint64) bool {
+	return ticket >= r.oldest && ticket < r.published && r.slotOf[r.Control.index(ticket)] >= 0
+}
+
+// Answer gives back the slot of a ticket that Holds. A step must follow.
+func (r *Receiver) Answer(ticket uint64, length int64) {
+	r.answers = append(r.answers, answer{ticket, uint32(length)})
+}
+
+// Awaited reports whether an answer may come, of which no completion would tell.
+func (r *Receiver) Awaited() bool { return r.Polled && r.oldest < r.published }
+
+// Step does all that can be done without waiting, and reports whether there was anything.
+func (r *Receiver) Step() (progress bool, err error) {
+	// Answers are read first and judged last: whatever overwrote a slot before
+	// its answer was given has then been heard of.
+	if r.Polled {
+		r.collect()
+	}
+	if progress, err = r.drain(); err != nil {
+		return true, err
+	}
+	if len(r.answers) > 0 {
+		if progress, err = true, r.reply(); err != nil {
+			return true, err
+		}
+	}
+	if r.prober != nil {
+		if err := r.prober.issue(); err != nil {
+			return true, err
+		}
+	}
+	if err := r.publish(); err != nil {
+		return true, err
+	}
+	if r.postedBefore = r.posted; r.posted > 0 && r.posted-r.taken <= uint64(r.Receives-r.Receives/16-1) {
+		err = r.replenish()
+	}
+	return progress, err
+}
+
+func (r *Receiver) replenish() error {
+	for want := r.taken + uint64(r.Receives); r.posted < want; {
+		n := min(want-r.posted, verbs.PostLimit)
+		if _, err := r.Pair.Post(r.receives[:n], true); err != nil {
+			return err
+		}
+		r.posted += n
+	}
+	return nil
+}
+
+func (r *Receiver) collect() {
+	c := &r.Control
+	for ticket, missed := r.oldest, 0; ticket < r.published && missed < lookAhead; ticket++ {
+		if i := c.index(ticket); r.slotOf[i] >= 0 {
+			if word := c.entries[i].answer.Load(); (word^c.tag(ticket))>>tagShift == 0 {
+				r.answers = append(r.answers, answer{ticket, uint32(word >> lengthShift & lengthMask)})
+			} else {
+				missed++
+			}
+		}
+	}
+}
+
+// drain takes every completion. It ends, because it posts nothing.
+func (r *Receiver) drain() (progress bool, err error) {
+	for n := len(r.polled); n == len(r.polled); progress = progress || n > 0 {
+		if n, err = r.Completions.Poll(r.polled[:]); err != nil {
+			return true, err
+		}
+		for i := range n {
+			done := &r.polled[i]
+			if err := done.Err(); err != nil {
+				return true, err
+			}
+			switch done.ID &^ countMask {
+			case kindReceive:
+				r.taken++
+				r.arrive(done)
+			case kindSend:
+				for ; r.finished < done.ID&countMask; r.finished++ {
+					r.slots[r.sentFrom[r.Control.index(r.finished)]].sending = false
+				}
+			default:
+				r.prober.complete(done.ID & countMask)
+			}
+		}
+	}
+	// If the newest message took the last receive that there was, any number may
+	// have followed it unannounced, and written all but their last packets.
+	if (r.taken == r.posted || r.taken == r.postedBefore) && r.taken != r.starvedAt && !r.Reliable {
+		r.starvedAt = r.taken
+		r.Counts.Starved++
+		r.spoil(0, r.Slots)
+	}
+	return progress, nil
+}
+
+func (r *Receiver) arrive(done *verbs.Completion) {
+	p := place{int(done.Immediate % MaxSlots), done.Immediate >> slotBits}
+	if done.Opcode != verbs.WrittenImmediate {
+		r.Counts.Invalid++
+		return
+	}
+	fits, lost, reach := fitsNowhere, uint32(0), uint32(0)
+	before, known := r.sequence.last, r.sequence.known
+	if p.slot < r.Slots && done.Length <= r.longestLast {
+		fits, lost, reach = r.sequence.take(p, r.sequence.packets(done.Length))
+	}
+	slots := uint64(r.Slots)
+	switch {
+	case fits == fitsNowhere:
+		// There is no telling where its bytes went.
+		r.Counts.Invalid++
+		r.spoil(0, r.Slots)
+		return
+	case fits == fitsLate:
+		r.Counts.Late++
+		// A duplicate of the slot's own message wrote the same bytes again.
+		s := &r.slots[p.slot]
+		if s.immediate != done.Immediate {
+			r.spoil(p.slot, 1)
+		}
+		s.smudged = s.smudged || r.prober != nil && r.prober.marked(p.slot)
+		return
+	case fits == fitsAnew:
+		r.Counts.Restarts++
+		r.spoil(0, r.Slots)
+		r.expected += 2*slots - r.expected%slots + uint64(p.slot)
+	case !known:
+		r.expected += uint64(p.slot)
+	default:
+		// Lost messages may have written part of their slots.
+		r.Counts.Lost += int64(lost)
+		r.spoil(r.sequence.after(r.sequence.after(before.slot)), min(int(reach)+1, r.Slots))
+		r.expected += uint64(lost)
+	}
+
+	s := &r.slots[p.slot]
+	s.number, s.immediate, s.length = r.expected, done.Immediate, uint32(r.Lead)+done.Length
+	s.waiting, s.unchecked, r.unflushed = true, r.prober != nil, true
+	r.expected++
+	if r.prober != nil && !r.prober.admits(s) {
+		r.spoil(p.slot, 1)
+	}
+}
+
+// spoil gives up the messages in so many slots, from the first on.
+func (r *Receiver) spoil(first, count int) {
+	for i := first; count > 0; i, count = r.sequence.after(i), count-1 {
+		s := &r.slots[i]
+		if s.waiting {
+			s.waiting = false
+			r.Counts.Overrun++
+		}
+		if s.held && !s.spoilt {
+			s.spoilt = true
+			r.Counts.Overrun++
+			r.Counts.Withdrawn++
+		}
+	}
+}
+
+// reply judges the answers that were collected, and sends those that stand.
+func (r *Receiver) reply() error {
+	c, n := &r.Control, 0
+	answers := r.answers
+	r.answers = r.answers[:0]
+	for _, a := range answers {
+		index := r.slotOf[c.index(a.ticket)]
+		s := &r.slots[index]
+		switch {
+		case s.spoilt || a.length == 0:
+		case int64(a.length) > r.ReplySize:
+			r.Counts.LongReplies++
+		default:
+			r.sentFrom[c.index(r.sent)], s.sending = index, true
+			r.sent++
+			r.work[n] = verbs.Work{ID: kindSend | r.sent, Opcode: verbs.Send}
+			r.Replies.from(&r.work[n], uint64(index)*uint64(r.ReplySize), a.length)
+			r.Counts.Replies++
+			r.Counts.ReplyBytes += int64(a.length)
+			if n++; n == len(r.work) {
+				if err := post(r.Pair, r.work[:]); err != nil {
+					return err
+				}
+				n = 0
+			}
+		}
+	}
+	if err := post(r.Pair, r.work[:n]); err != nil {
+		return err
+	}
+	// The replies are on their way, and the rest is in no hurry.
+	for _, a := range answers {
+		i := c.index(a.ticket)
+		s, verdict := &r.slots[r.slotOf[i]], uint64(verdictIntact)
+		if s.spoilt {
+			verdict = verdictOverrun
+		}
+		c.entries[i].verdict.Store(c.tag(a.ticket) | verdict)
+		s.held, s.spoilt, r.slotOf[i] = false, false, -1
+	}
+	for r.oldest < r.published && r.slotOf[c.index(r.oldest)] < 0 {
+		r.oldest++
+	}
+	return nil
+}
+
+// publish hands over the waiting messages in order, up to the first that must wait on.
+func (r *Receiver) publish() error {
+	if r.next == r.expected {
+		return nil
+	}
+	c := &r.Control
+	r.next = max(r.next, r.expected-uint64(r.Slots))
+	for index := r.slotAt(r.next); r.next < r.expected; index, r.next = r.sequence.after(index), r.next+1 {
+		s := &r.slots[index]
+		if !s.waiting {
+			continue
+		}
+		if s.held || s.sending || s.unchecked || r.published-r.oldest == uint64(len(c.entries)) {
+			break
+		}
+		if r.unflushed && r.Flush != nil {
+			if err := r.Flush(); err != nil {
+				return err
+			}
+		}
+		i := c.index(r.published)
+		c.entries[i].number = s.number - uint64(r.Slots)
+		c.entries[i].ready.Store(c.tag(r.published) | uint64(s.length)<<lengthShift | uint64(s.immediate))
+		s.waiting, s.held, r.slotOf[i], r.unflushed = false, true, int16(index), false
+		r.published++
+		r.Counts.Published++
+		r.Counts.Bytes += int64(s.length)
+	}
+	return nil
+}
+
+// slotAt returns the slot of one of the last Slots numbers, without dividing.
+func (r *Receiver) slotAt(number uint64) int {
+	index := r.sequence.last.slot + 1 - int(r.expected-number)
+	if index < 0 {
+		index += r.Slots
+	}
+	return index
+}

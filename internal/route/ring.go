@@ -1,0 +1,200 @@
+package route
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"unsafe"
+
+	"github.com/peerlane/peerlane/internal/ring"
+	"github.com/peerlane/peerlane/internal/sys"
+	"github.com/peerlane/peerlane/internal/verbs"
+)
+
+// ErrOverrun matches the answer to a message whose slot did not stay intact.
+var ErrOverrun = errors.New("the sender came round to the slot while it was held")
+
+// Ring is the end that is written to.
+type Ring struct {
+	RingEnd
+	// ControlAt is the control block's address for a kernel, or 0.
+	ControlAt uintptr
+
+	*ring.Receiver
+	taken uint64 // the next ticket for a consumer on the CPU
+}
+
+// NewRing makes a ring that is to be connected by hand.
+func (r *Router) NewRing(ctx context.Context, peer netip.Addr, o RingOptions) (*Ring, error) {
+	g := &Ring{}
+	return g, g.open(ctx, r, o, g, func(ctx context.Context) error { return g.byHand(ctx, peer) })
+}
+
+// OpenRing makes a ring for the peer's OpenRingSender.
+func (c *Conn) OpenRing(ctx context.Context, o RingOptions) (*Ring, error) {
+	g := &Ring{}
+	return g, g.open(ctx, c.router, o, g, func(ctx context.Context) error { return g.over(ctx, c) })
+}
+
+func (g *Ring) build(ctx context.Context) (err error) {
+	e := &g.RingEnd
+	config := ring.ReceiverConfig{
+		Shape: e.Shape, Completions: e.completions, Pair: e.pair, Receives: e.depth,
+		Reliable: e.WhyReliable != "", Replies: e.local(e.replies), Polled: e.Kernel,
+	}
+	if config.Control, err = g.makeControl(); err != nil {
+		return err
+	}
+	device := e.Slots.layout.site.device
+	if device != nil {
+		config.Flush = device.FlushPeerWrites
+	}
+	if e.Lead > 0 || e.Kernel && device != nil && !device.ShowsPeerWrites() {
+		if config.Probe, err = e.makeProbe(); err != nil {
+			return err
+		}
+	}
+	g.Receiver = ring.NewReceiver(config)
+	for start := clock(); !g.Prepared(); {
+		if progress, err := g.Step(); cmp.Or(err, ctx.Err()) != nil {
+			return fmt.Errorf("mark the ring's slots: %w", cmp.Or(err, ctx.Err()))
+		} else if progress {
+			start = clock()
+		} else if nap(); clock()-start > proofPatience {
+			return errors.New("mark the ring's slots: the NIC did not finish a write to itself")
+		}
+	}
+	return nil
+}
+
+// makeControl puts a kernel's control block in host memory that the GPU maps:
+// the CPU then publishes with a plain store, and makes no CUDA call.
+//
+// Unmapping it would wait for every kernel, and the ring's own may read it for
+// any time after Close. So it stays until the router closes.
+func (g *Ring) makeControl() (control ring.Control, err error) {
+	e := &g.RingEnd
+	size, slotsAt := ring.ControlSize(e.Shape.Slots), e.Buffer.Pointer
+	if !e.Kernel {
+		return ring.NewControl(make([]byte, size), e.Shape, 0, 0), nil
+	}
+	s, device := e.router.host, e.Slots.layout.waitOn
+	if device != nil {
+		if s, err = e.router.site(device.Ordinal); err != nil {
+			return control, err
+		}
+	}
+	_, address, free, err := s.mapHost(size)
+	if err != nil {
+		return control, err
+	}
+	s.onClose(free)
+	if g.ControlAt = address; device != nil {
+		if g.ControlAt, err = device.HostPointer(address); err == nil && e.Slots.Means == MeansHost {
+			slotsAt, err = device.HostPointer(slotsAt)
+		}
+	}
+	return ring.NewControl(sys.Bytes(address, size), e.Shape, g.ControlAt, slotsAt), err
+}
+
+// makeProbe makes the queue pair through which the NIC marks and reads the ring's own slots.
+func (e *RingEnd) makeProbe() (*ring.ProbeConfig, error) {
+	words := e.ProbeWords()
+	size := int64(words) * 8
+	address, err := sys.MapHost(size)
+	if err != nil {
+		return nil, fmt.Errorf("allocate %d bytes of host memory: %w", size, err)
+	}
+	e.undo = append(e.undo, func() error { sys.Unmap(address, size); return nil })
+	scratch, err := e.nic.domain.Register(address, size, 0)
+	if err != nil {
+		return nil, err
+	}
+	e.undo = append(e.undo, scratch.Close)
+	pair, err := e.nic.domain.NewQueuePair(e.completions, ring.ProbeDepth)
+	if err != nil {
+		return nil, err
+	}
+	e.undo = append(e.undo, pair.Close)
+	// No peer can guess where it starts, and Soft-RoCE must not give up under load.
+	link := e.nic.linkTo(e.nic.endpoint)
+	link.OwnPSN, link.Retries = rand.Uint32N(numberLimit), verbs.MaxRetries
+	link.PeerPSN, link.ReadsOut = link.OwnPSN, min(link.ReadsOut, link.ReadsIn)
+	return &ring.ProbeConfig{
+		Pair: pair, Mark: rand.Uint64(), Words: unsafe.Slice((*uint64)(sys.Pointer(address)), words),
+		Slots:   ring.Memory{Address: e.Slots.memory.Address, Key: e.Slots.memory.RemoteKey},
+		Scratch: ring.Memory{Address: scratch.Address, Key: scratch.LocalKey, Inline: pair.InlineLimit, Pointer: address},
+	}, pair.Connect(link, pair.Number)
+}
+
+func (g *Ring) start(peer RingEndpoint) error {
+	return g.Start(g.nic.MTU, peer.FirstSequence, !peer.AnySequence)
+}
+
+func (g *Ring) restless() bool { return g.Awaited() }
+
+func (g *Ring) stop() {
+	if g.Receiver != nil {
+		g.Control.Stop()
+	}
+}
+
+func (g *Ring) moved() (in, out int64) { return g.Counts.Bytes, g.Counts.ReplyBytes }
+
+// Totals returns the ring's counts.
+func (g *Ring) Totals() ring.Counts {
+	g.mutex.Lock()
+	defer g.mutex.Unlock()
+	return g.Counts
+}
+
+// Serve works for a kernel until ctx ends or the ring stops.
+func (g *Ring) Serve(ctx context.Context) error {
+	if !g.Kernel {
+		return fmt.Errorf("%w: the ring has no kernel to serve", ErrInvalid)
+	}
+	g.mutex.Lock()
+	defer g.mutex.Unlock()
+	return g.await(ctx, func() bool { return false })
+}
+
+// Collect hands up to room messages to a consumer on the CPU.
+func (g *Ring) Collect(ctx context.Context, wait bool, room int, put func(int, ring.Message)) (int, error) {
+	if g.Kernel && (wait || room > 0) {
+		return 0, fmt.Errorf("%w: the ring's messages go to its kernel", ErrInvalid)
+	}
+	g.mutex.Lock()
+	defer g.mutex.Unlock()
+	return g.gather(ctx, wait, room, func(i int) bool {
+		m, ok := g.Control.Look(g.taken)
+		if ok {
+			g.taken++
+			put(i, m)
+		}
+		return ok
+	})
+}
+
+// Answer gives back the slot of a message from Collect, with a reply of so many bytes or none.
+func (g *Ring) Answer(ticket uint64, length int64) error {
+	g.mutex.Lock()
+	defer g.mutex.Unlock()
+	switch most := g.RingEnd.ReplySize; {
+	case g.err != nil:
+		return g.err
+	case ticket >= g.taken || !g.Holds(ticket):
+		return fmt.Errorf("%w: the message is not one that is held", ErrInvalid)
+	case length < 0 || length > most:
+		return fmt.Errorf("%w: a reply of %d bytes, and the ring's reply size is %d", ErrInvalid, length, most)
+	}
+	g.Receiver.Answer(ticket, length)
+	if g.step(); g.err != nil {
+		return g.err
+	} else if _, intact := g.Control.Verdict(ticket); !intact {
+		return ErrOverrun
+	}
+	return nil
+}

@@ -1,0 +1,386 @@
+package route
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/peerlane/peerlane/internal/ring"
+	"github.com/peerlane/peerlane/internal/verbs"
+	"github.com/peerlane/peerlane/rdma"
+)
+
+const (
+	defaultRingSpin = 10 * time.Millisecond
+	// leastRingDepth leaves a small ring receives to spare while nobody polls.
+	leastRingDepth = 256
+)
+
+var (
+	errRingClosed = fmt.Errorf("ring: %w", fs.ErrClosed)
+	errRingApart  = fmt.Errorf("%w: the ring is not connected yet", ErrInvalid)
+)
+
+// RingOptions describe either end of a ring.
+type RingOptions struct {
+	ring.Shape
+	Buffer           *Buffer
+	FirstSequence    uint32
+	Kernel, Reliable bool
+	Spin             time.Duration
+	Link             ConnOptions
+}
+
+// RingEndpoint is what one end must know of the other.
+type RingEndpoint struct {
+	GID           netip.Addr `json:"gid"`
+	LID           uint16     `json:"lid"`
+	QueuePair     uint32     `json:"queue_pair"`
+	MTU           int        `json:"mtu"`
+	Reliable      bool       `json:"reliable"`
+	FirstSequence uint32     `json:"first_sequence"`
+	AnySequence   bool       `json:"any_sequence"`
+	Address       uint64     `json:"address"`
+	Key           uint32     `json:"key"`
+}
+
+// ringRole is what a ring and its sender do differently. Calls come with the mutex held.
+type ringRole interface {
+	// build runs once the memory is registered and the queue pair made.
+	build(ctx context.Context) error
+	// start runs just before the peer is let in.
+	start(peer RingEndpoint) error
+	Step() (progress bool, err error)
+	// restless reports whether something may happen of which no completion would tell.
+	restless() bool
+	stop()
+	moved() (in, out int64)
+}
+
+// RingEnd is what a ring and its sender have in common: a NIC with a domain of
+// their own, slots and replies in one buffer, and one queue pair. It has no
+// thread. Whoever calls it does its work.
+type RingEnd struct {
+	// Slots says by which means the NIC reaches the buffer.
+	Slots *Region
+	// WhyReliable is empty on an unreliable connection.
+	WhyReliable string
+
+	RingOptions
+	role        ringRole
+	sender      bool
+	router      *Router
+	nic         *nic
+	replies     *Region
+	completions *verbs.CompletionQueue
+	pair        *verbs.QueuePair
+	depth       int
+	undo        []func() error // for all that has been made, in order
+	ended       chan struct{}  // closed when err is set
+	closeOnce   sync.Once
+
+	mutex                 sync.Mutex
+	connected             bool
+	err                   error
+	sleepers, spareSleeps []signal
+}
+
+func (e *RingEnd) check() error {
+	if err := e.Shape.Check(); err != nil {
+		return err
+	}
+	switch need := e.SlotBytes() + e.replyBytes(); {
+	case e.Buffer == nil || e.Buffer.router != e.router:
+		return fmt.Errorf("%w: a ring needs a buffer of the same manager", ErrInvalid)
+	case e.Buffer.Size < need:
+		return fmt.Errorf("%w: %v need %d bytes, and the buffer has %d", ErrInvalid, e.Shape, need, e.Buffer.Size)
+	case e.Buffer.Pointer%16 != 0:
+		return fmt.Errorf("%w: a ring's buffer must start at a multiple of 16", ErrInvalid)
+	case e.FirstSequence >= numberLimit:
+		return fmt.Errorf("%w: the first sequence number is %d, which takes more than 24 bits", ErrInvalid, e.FirstSequence)
+	case e.Kernel && e.sender:
+		return fmt.Errorf("%w: a sender has no kernel", ErrInvalid)
+	}
+	return nil
+}
+
+func (e *RingEnd) replyBytes() int64 {
+	if e.sender {
+		return int64(e.Landings()) * e.ReplySize
+	}
+	return int64(e.Shape.Slots) * e.ReplySize
+}
+
+// open runs the making of an end, and undoes it if it fails.
+func (e *RingEnd) open(ctx context.Context, r *Router, o RingOptions, role ringRole, steps func(context.Context) error) error {
+	e.router, e.RingOptions, e.role, e.ended = r, o, role, make(chan struct{})
+	e.Spin = cmp.Or(e.Spin, defaultRingSpin)
+	if err := r.enter(); err != nil {
+		return err
+	}
+	defer r.calls.Done()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(r.closing, cancel)()
+	err := steps(ctx)
+	if err == nil {
+		err = track(r, r.rings, e)
+	}
+	if err != nil {
+		_ = e.release()
+	}
+	return err
+}
+
+// byHand makes an end for a peer of which only an address is known, if that.
+func (e *RingEnd) byHand(ctx context.Context, peer netip.Addr) error {
+	if err := e.check(); err != nil {
+		return err
+	}
+	if e.Link.GPU, _, _ = e.Buffer.Describe(); e.Reliable {
+		e.WhyReliable = "the options ask for it"
+	}
+	ends, err := e.router.endpoints(e.Link, netip.Addr{})
+	if err != nil {
+		return err
+	}
+	path, err := towards(ends, peer.Unmap().WithZone(""))
+	if err != nil {
+		return err
+	}
+	if err := e.equip(ctx, ends[slices.IndexFunc(ends, func(end endpoint) bool { return end.Path == path })]); err != nil {
+		return err
+	}
+	return e.role.build(ctx)
+}
+
+// equip registers the buffer and makes the queue pair.
+func (e *RingEnd) equip(ctx context.Context, at endpoint) (err error) {
+	if e.nic, err = openNIC(e.router, &at, nil); err != nil {
+		return err
+	}
+	e.undo = append(e.undo, e.nic.close)
+	device := e.nic.device
+	if e.depth = min(max(2*e.Shape.Slots, leastRingDepth), device.MaxDepth); e.depth < 2*e.Shape.Slots {
+		return fmt.Errorf("%w: %s's queues are too short for more than %d slots", ErrInvalid, at.NIC, e.depth/2)
+	} else if longest := max(e.SlotSize, e.ReplySize); longest > at.MaxMessage {
+		return fmt.Errorf("%w: messages of %d bytes, and the most that %s takes is %d", ErrInvalid, longest, at.NIC, at.MaxMessage)
+	}
+
+	// Only a ring's own prober can read: the peer's queue pair does not allow it.
+	access := RemoteRead | RemoteWrite
+	if e.sender {
+		access = 0
+	}
+	if e.Slots, err = e.register(ctx, 0, e.SlotBytes(), access); err != nil {
+		return err
+	}
+	if e.ReplySize > 0 {
+		if e.replies, err = e.register(ctx, e.SlotBytes(), e.replyBytes(), 0); err != nil {
+			return err
+		}
+	}
+	if e.completions, err = device.NewCompletionQueue(2*e.depth + ring.ProbeDepth); err != nil {
+		return err
+	}
+	e.undo = append(e.undo, e.completions.Close, e.closePair)
+	if err := e.completions.Watch(e.wake); err != nil {
+		return err
+	}
+	return e.makePair()
+}
+
+func (e *RingEnd) register(ctx context.Context, offset, length int64, access Access) (*Region, error) {
+	g, err := e.nic.register(ctx, RegionOptions{Buffer: e.Buffer, Offset: offset, Length: length, Access: access, ring: true})
+	if err != nil {
+		return nil, err
+	}
+	e.undo = append(e.undo, func() error {
+		g.layout.take()
+		return errors.Join(g.release(), e.router.releaseAside(g.layout))
+	})
+	return g, nil
+}
+
+// releaseAside lets go of a layout without waiting for the GPU, as freeing its
+// memory would. The router's Close waits instead.
+func (r *Router) releaseAside(l *layout) error {
+	for n := l.count.Load(); n > 1; n = l.count.Load() {
+		if l.count.CompareAndSwap(n, n-1) {
+			return nil
+		}
+	}
+	if l.waitOn == nil || r.enter() != nil {
+		return l.release()
+	}
+	go func() {
+		defer r.calls.Done()
+		_ = l.release()
+	}()
+	return nil
+}
+
+// makePair makes an unreliable queue pair, unless there is a reason not to or it finds one.
+func (e *RingEnd) makePair() (err error) {
+	if e.WhyReliable == "" {
+		if e.pair, err = e.nic.domain.NewUnreliablePair(e.completions, e.depth); err != nil {
+			e.WhyReliable = fmt.Sprintf("%s has no unreliable connections (%v)", e.nic.NIC, err)
+		}
+	}
+	if e.WhyReliable != "" {
+		if e.pair, err = e.nic.domain.NewQueuePair(e.completions, e.depth); err != nil {
+			return err
+		}
+	}
+	return e.pair.Prepare(e.nic.Port, false)
+}
+
+func (e *RingEnd) closePair() (err error) {
+	if e.pair != nil {
+		err, e.pair = e.pair.Close(), nil
+	}
+	return err
+}
+
+// local names a region in this end's work requests.
+func (e *RingEnd) local(g *Region) (m ring.Memory) {
+	if g == nil {
+		return m
+	}
+	if g.Means == MeansHost {
+		m.Inline, m.Pointer = e.pair.InlineLimit, g.pointer
+	}
+	m.Address, m.Key = g.memory.Address, g.memory.LocalKey
+	return m
+}
+
+// Path returns this end of the link, with the MTU in use.
+func (e *RingEnd) Path() rdma.Path {
+	e.mutex.Lock()
+	defer e.mutex.Unlock()
+	return e.nic.Path
+}
+
+// Endpoint returns what the peer must be told. That is nothing once the end is closed.
+func (e *RingEnd) Endpoint() RingEndpoint {
+	e.mutex.Lock()
+	defer e.mutex.Unlock()
+	if e.err != nil {
+		return RingEndpoint{}
+	}
+	own := RingEndpoint{
+		GID: e.nic.GID, LID: e.nic.LID, QueuePair: e.pair.Number, MTU: e.nic.MTU,
+		Reliable: e.WhyReliable != "", FirstSequence: e.FirstSequence,
+	}
+	if !e.sender {
+		own.Address, own.Key = e.Slots.memory.Address, e.Slots.memory.RemoteKey
+	}
+	return own
+}
+
+func (e *RingEnd) checkPeer(p RingEndpoint, mtu int) error {
+	problem := ""
+	switch reliable := e.WhyReliable != ""; {
+	case e.connected:
+		problem = "the ring is connected already"
+	case p.QueuePair < 2 || p.QueuePair >= numberLimit:
+		problem = fmt.Sprintf("the peer's queue pair number is %d, not from 2 to %d", p.QueuePair, numberLimit-1)
+	case p.FirstSequence >= numberLimit:
+		problem = fmt.Sprintf("the peer's first sequence number is %d, which takes more than 24 bits", p.FirstSequence)
+	case p.MTU != 0 && !validMTU(p.MTU):
+		problem = fmt.Sprintf("the peer's MTU is %d, not 256, 512, 1024, 2048 or 4096", p.MTU)
+	case e.PacketSize > int64(mtu):
+		problem = fmt.Sprintf("the packet size is %d, and the MTU only %d", e.PacketSize, mtu)
+	case e.nic.Global && (!p.GID.IsValid() || p.GID.IsUnspecified() || p.GID.IsMulticast() || p.GID.Is4() != e.nic.GID.Is4()):
+		problem = fmt.Sprintf("the peer's address is %v, which cannot be reached from %v", p.GID, e.nic.GID)
+	case !e.nic.Ethernet && (p.LID == 0 || p.LID >= 0xc000):
+		problem = fmt.Sprintf("the peer's LID is %d, which no port can have", p.LID)
+	case reliable && !p.Reliable:
+		problem = "the peer's connection is unreliable, and this end's is reliable because " + e.WhyReliable
+	case p.Reliable && !reliable:
+		problem = "the peer's connection is reliable, and this end's options do not ask for that"
+	case reliable && p.AnySequence:
+		problem = "a reliable connection must know the peer's first sequence number"
+	default:
+		return nil
+	}
+	return fmt.Errorf("%w: %s", ErrInvalid, problem)
+}
+
+// Connect lets a peer in. If the peer is refused as invalid, another can be tried.
+func (e *RingEnd) Connect(peer RingEndpoint) error {
+	e.mutex.Lock()
+	defer e.mutex.Unlock()
+	peer.GID = peer.GID.Unmap().WithZone("")
+	mtu := min(e.nic.MTU, cmp.Or(peer.MTU, e.nic.MTU))
+	if err := cmp.Or(e.err, e.checkPeer(peer, mtu)); err != nil {
+		return err
+	}
+	e.nic.MTU = mtu
+	link := e.nic.linkTo(&endpoint{Path: rdma.Path{GID: peer.GID, LID: peer.LID}})
+	link.TrafficClass, link.OwnPSN, link.PeerPSN, link.Retries = e.Link.TrafficClass, e.FirstSequence, peer.FirstSequence, verbs.MaxRetries
+	err := e.role.start(peer)
+	if err == nil {
+		err = e.pair.Join(link, peer.QueuePair)
+	}
+	if err != nil {
+		e.fail(fmt.Errorf("%s: %w", e.nic.NIC, err))
+	}
+	e.connected = err == nil
+	return e.err
+}
+
+// Err returns why the end has stopped, or nil.
+func (e *RingEnd) Err() error {
+	e.mutex.Lock()
+	defer e.mutex.Unlock()
+	return e.err
+}
+
+func (e *RingEnd) end(cause error) {
+	e.mutex.Lock()
+	defer e.mutex.Unlock()
+	e.fail(cause)
+}
+
+func (e *RingEnd) wake() {
+	e.mutex.Lock()
+	defer e.mutex.Unlock()
+	e.wakeSleepers()
+}
+
+func (e *RingEnd) addTo(t *Totals) {
+	e.mutex.Lock()
+	defer e.mutex.Unlock()
+	in, out := e.role.moved()
+	t.Read.Bytes[e.Slots.Means.Route()] += in
+	t.Write.Bytes[e.Slots.Means.Route()] += out
+}
+
+// Close stops the end, and returns once the NIC can no longer touch its memory.
+func (e *RingEnd) Close() error {
+	err := fs.ErrClosed
+	e.closeOnce.Do(func() {
+		err = e.release()
+		e.router.mutex.Lock()
+		defer e.router.mutex.Unlock()
+		delete(e.router.rings, e)
+		e.addTo(&e.router.retired)
+	})
+	return err
+}
+
+// release needs no mutex once the end has failed, since nothing touches the NIC after that.
+func (e *RingEnd) release() (err error) {
+	e.end(errRingClosed)
+	for _, undo := range slices.Backward(e.undo) {
+		err = errors.Join(err, undo())
+	}
+	return err
+}
