@@ -32,8 +32,9 @@ type sequence struct {
 	known bool
 	last  place
 	// stray is the last of run messages that fit only each other.
-	stray place
-	run   int
+	stray    place
+	run      int
+	strayFit fit
 }
 
 func newSequence(s Shape, mtu int, first uint32, known bool) sequence {
@@ -71,7 +72,7 @@ func (q *sequence) take(p place, packets uint32) (f fit, lost, reach uint32) {
 		if !q.follows(q.stray, p, packets) {
 			q.run = 0
 		}
-		q.stray, q.run = p, q.run+1
+		q.stray, q.strayFit, q.run = p, f, q.run+1
 		if q.run < 2 || f == fitsLate && q.run <= max(q.slots, leastLateRun) {
 			return f, 0, 0
 		}
@@ -93,6 +94,12 @@ func (q *sequence) explain(p place, packets uint32) (f fit, lost, reach uint32) 
 	if ahead == 0 || ahead > sequenceMask/2 {
 		return fitsLate, 0, 0
 	} else if ahead < packets {
+		return fitsNowhere, 0, 0
+	}
+	// Spare packets between neighbours, time after time, are plain writes that
+	// the shape does not know of. They must not add up to a loss.
+	if beyond := (p.sequence - q.stray.sequence) & sequenceMask; q.run > 0 && q.strayFit == fitsNowhere &&
+		p.slot == q.after(q.stray.slot) && beyond > packets && beyond <= ahead {
 		return fitsNowhere, 0, 0
 	}
 	missing, slots := ahead-packets, uint32(q.slots)

@@ -1,0 +1,66 @@
+package ring
+
+import (
+	"errors"
+	"io/fs"
+	"slices"
+	"testing"
+
+	"github.com/peerlane/peerlane/internal/verbs"
+)
+
+// The world's own sender is the reference: both must put the same writes on the wire.
+func TestTheSenderWritesWhatAnInstrumentWould(t *testing.T) {
+	eachWorld(t, func(w *world, length func() int64, _ bool) {
+		const depth, target = 3, 1 << 40
+		var posted, wire []verbs.Work
+		s := NewSender(SenderConfig{Shape: w.Shape, Completions: w, Depth: depth, Pair: queueFunc(func(work []verbs.Work, receives bool) {
+			if !receives {
+				posted = append(posted, work...)
+			}
+		})})
+		if err := s.Start(Memory{Address: target}, testMTU, w.sequence); err != nil {
+			w.Fatal(err)
+		}
+		for range 60 {
+			size := length()
+			err := errors.Join(s.Check(size), s.Send(size))
+			for _, free := s.Next(); err == nil && (!free || len(posted) > 0); _, free = s.Next() {
+				if len(posted) > depth || posted[len(posted)-1].Flags&verbs.Signaled == 0 {
+					w.Fatalf("posted %+v", posted)
+				}
+				w.completions, wire, posted = []verbs.Completion{{ID: posted[len(posted)-1].ID}}, append(wire, posted...), nil
+				_, err = s.Step()
+			}
+			want := w.compose(size)
+			immediate := want[len(want)-1].immediate
+			want = slices.DeleteFunc(want, func(p packet) bool { return !p.first })
+			last := wire[len(wire)-1]
+			if err != nil || last.Opcode != verbs.WriteImmediate || last.Immediate != immediate || !slices.EqualFunc(wire, want, func(got verbs.Work, p packet) bool {
+				return got.Address == uint64(p.address) && got.RemoteAddress == target+got.Address && int64(got.Length) == p.total &&
+					(got.Opcode == verbs.Write || got == last)
+			}) {
+				w.Fatalf("%v: a message of %d went as %+v: %v", w.Shape, size, wire, err)
+			}
+			wire = nil
+		}
+	})
+}
+
+func TestShapesAndLengthsAreChecked(t *testing.T) {
+	for _, s := range []Shape{
+		{}, {Slots: 1, SlotSize: 16}, {Slots: 4097, SlotSize: 16}, {Slots: 2}, {Slots: 2, SlotSize: 24}, {Slots: 2, SlotSize: 1 << 24},
+		{Slots: 2, SlotSize: 16, ReplySize: -16}, {Slots: 2, SlotSize: 16, ReplySize: 1 << 24}, {Slots: 2, SlotSize: 16, PacketSize: 64},
+		{Slots: 2, SlotSize: 128, Lead: 64}, {Slots: 2, SlotSize: 128, Lead: 128, PacketSize: 64}, {Slots: 2, SlotSize: 128, Lead: 60, PacketSize: 64},
+	} {
+		if err := s.Check(); !errors.Is(err, fs.ErrInvalid) {
+			t.Errorf("%+v: %v", s, err)
+		}
+	}
+	s := &Sender{SenderConfig: SenderConfig{Shape: Shape{Slots: 2, SlotSize: 1024, Lead: 128, PacketSize: 64}}, mtu: testMTU}
+	for length, good := range map[int64]bool{-1: false, 127: false, 128: true, 384: true, 385: false} {
+		if err := s.Check(length); (err == nil) != good {
+			t.Errorf("%d bytes: %v", length, err)
+		}
+	}
+}
