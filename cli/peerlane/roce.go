@@ -6,6 +6,6 @@ func roceCommand() *cli.Command {
 	return &cli.Command{
 		Name:        "roce",
 		Usage:       "see what the RoCE fabric is doing",
-		Subcommands: []*cli.Command{roceDecodeCommand(), roceGenerateCommand()},
+		Subcommands: []*cli.Command{roceStatusCommand(), roceDecodeCommand(), roceGenerateCommand()},
 	}
 }

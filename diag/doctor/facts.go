@@ -7,6 +7,7 @@ import (
 	"github.com/peerlane/peerlane"
 	"github.com/peerlane/peerlane/nvme"
 	"github.com/peerlane/peerlane/p2p"
+	"github.com/peerlane/peerlane/rdma/roce/health"
 )
 
 // facts is all that the rules know. What could not be learned is zero.
@@ -17,6 +18,8 @@ type facts struct {
 	live  *system
 	paths []pathFacts
 	nics  []nicFacts
+	// fabric holds the settings of their ports.
+	fabric []health.Port
 	// verbsErr is why libibverbs shows no NIC, and nicsUntried means that their
 	// registrations were left out to spare the kernel a pin.
 	verbsErr    error

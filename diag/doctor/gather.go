@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"compress/gzip"
 	"context"
 	"fmt"
@@ -20,6 +21,7 @@ import (
 	"github.com/peerlane/peerlane/gpu"
 	"github.com/peerlane/peerlane/nvme"
 	"github.com/peerlane/peerlane/p2p"
+	"github.com/peerlane/peerlane/rdma/roce/health"
 )
 
 // trialSize holds a whole 2 MiB block, however the BAR is aligned.
@@ -51,6 +53,10 @@ func gather(ctx context.Context, m *p2p.Machine, paths []string) *facts {
 	}
 	f.paths = forecast(ctx, manager, f.gpus, paths)
 	f.nics, f.verbsErr = liveNICs()
+	// A malformed class is a finding of its own, and a machine without NICs has no ports.
+	if class, err := strconv.ParseUint(cmp.Or(os.Getenv("PEERLANE_TRAFFIC_CLASS"), "0"), 0, 8); err == nil {
+		f.fabric, _ = health.Read(ctx, health.Options{TrafficClass: int(class)})
+	}
 	if wouldPin && !mayPin {
 		f.nicsUntried = slices.ContainsFunc(f.nics, func(n nicFacts) bool { return n.active() })
 	} else if manager != nil {

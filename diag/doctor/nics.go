@@ -36,6 +36,7 @@ func (e *exam) checkNICs() {
 	}
 	e.checkVerbs()
 	e.checkPorts()
+	e.checkLossless()
 	e.checkRegistrations()
 	for _, n := range e.nics {
 		if n.usable() {

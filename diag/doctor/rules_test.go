@@ -16,6 +16,7 @@ import (
 	"github.com/peerlane/peerlane/gpu"
 	"github.com/peerlane/peerlane/nvme"
 	"github.com/peerlane/peerlane/p2p"
+	"github.com/peerlane/peerlane/rdma/roce/health"
 )
 
 // A scene is a machine to spoil. It begins healthy: a GPU and a drive under one
@@ -28,6 +29,7 @@ type scene struct {
 	cards    []func(*gpuFacts)
 	paths    []pathFacts
 	nics     []nicFacts
+	fabric   []health.Port
 	verbsErr error
 	saved    bool
 
@@ -106,7 +108,7 @@ func (s *scene) judge() *Report {
 	if s.saved {
 		return Saved(m)
 	}
-	f := &facts{machine: m, live: &s.system, gpus: listedGPUs(m), paths: s.paths, nics: s.nics, verbsErr: s.verbsErr}
+	f := &facts{machine: m, live: &s.system, gpus: listedGPUs(m), paths: s.paths, nics: s.nics, fabric: s.fabric, verbsErr: s.verbsErr}
 	for i := range f.gpus {
 		g := &f.gpus[i]
 		if g.cuda = s.cudaErr == nil; g.cuda {
