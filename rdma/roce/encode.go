@@ -56,13 +56,13 @@ func (e *encoder) appendPacket(b []byte, d *draft) []byte {
 	b = append(be.AppendUint16(b, uint16(udpLength)), 0, 0)
 
 	qp, psn := d.to.QP+d.queuePair, d.psn&mask24
+	var migrated byte = 0x40 // the state of a queue pair without an alternate path
 	if d.opcode == opCNP {
-		qp |= 1 << 30 // BECN
+		qp, migrated = qp|1<<30, 0 // BECN
 	}
 	if d.ackRequest {
 		psn |= 1 << 31
 	}
-	const migrated = 0x40 // the state of a queue pair without an alternate path
 	b = be.AppendUint16(append(b, byte(d.opcode), migrated|byte(pad<<4)), defaultPKey)
 	b = e.appendExtensions(be.AppendUint32(be.AppendUint32(b, qp), psn), d, info.traits)
 	b = append(append(b, d.payload...), make([]byte, pad)...)

@@ -126,8 +126,8 @@ func (p *parser) parseIP(b []byte, etherType uint16, uncaptured int) frameKind {
 		packet.Malformed = "the UDP and IP lengths differ"
 	}
 	if end := length - icrcBytes; len(b) >= length {
-		p.icrc, packet.ICRC = le.Uint32(b[end:]), &p.icrc
-		packet.ICRCOK = p.icrc == p.masked.sum(b[:end], header)
+		p.icrc, packet.ICRC = be.Uint32(b[end:]), &p.icrc
+		packet.ICRCOK = le.Uint32(b[end:]) == p.masked.sum(b[:end], header)
 	} else if len(b)+uncaptured < length {
 		packet.Malformed = "shorter than its IP header says"
 	}

@@ -5,12 +5,12 @@ import (
 	"time"
 )
 
-// A flow may always have fewWaiting messages that await an answer, and up to manyWaiting while all flows
-// together have fewer than allWaiting. Past that, it gives up on its oldest.
+// Past these numbers of messages that await an answer, the oldest are given up on.
 const (
-	fewWaiting  = 128
-	manyWaiting = 4096
-	allWaiting  = 32768
+	// maxQueued bounds one queue.
+	maxQueued = 4096
+	// maxWaiting, with two more for each flow, bounds them all.
+	maxWaiting = 32768
 )
 
 // message is a transfer that has not ended. A send or a write that lacks packets is several of these, each an
@@ -113,16 +113,42 @@ func (q *queue) remove(i int) {
 	}
 }
 
-func (t *tracker) crowded(q queue) bool {
-	return len(q) > manyWaiting || len(q) > fewWaiting && t.waiting > allWaiting
+// since counts the messages that have had a packet after a frame.
+func (q queue) since(frame int64) (n int) {
+	for _, m := range q {
+		if m.EndFrame > frame {
+			n++
+		}
+	}
+	return n
 }
 
-// abandon ends all of a flow's messages without an answer.
-func (t *tracker) abandon(f *flow) {
-	for len(f.pushes) > 0 {
+// abandon ends a flow's oldest messages without an answer, until so many are left.
+func (t *tracker) abandon(f *flow, pushes, pulls int) {
+	for len(f.pushes) > pushes {
 		t.abandonPush(f)
 	}
-	for len(f.pulls) > 0 {
+	for len(f.pulls) > pulls {
 		t.abandonPull(f)
+	}
+}
+
+// makeRoom keeps the limits after a flow's request. Of all messages, it gives up on the older half at once.
+func (t *tracker) makeRoom(f *flow) {
+	if t.abandon(f, maxQueued, maxQueued); t.waiting <= maxWaiting+2*len(t.order) {
+		return
+	}
+	t.ages = t.ages[:0]
+	for _, f := range t.order {
+		for _, q := range []queue{f.pushes, f.pulls} {
+			for _, m := range q {
+				t.ages = append(t.ages, m.EndFrame)
+			}
+		}
+	}
+	slices.Sort(t.ages)
+	middle := t.ages[len(t.ages)/2]
+	for _, f := range t.order {
+		t.abandon(f, f.pushes.since(middle), f.pulls.since(middle))
 	}
 }

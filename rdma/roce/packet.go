@@ -57,7 +57,8 @@ type Packet struct {
 	Payload      []byte
 	// RPC is set if the payload begins with NVQLink's header.
 	RPC *RPC
-	// ICRC is nil if the packet's end was not captured, and ICRCOK then means nothing.
+	// ICRC has its first byte highest, as Wireshark shows it. It is nil if the packet's end was not captured,
+	// and ICRCOK then means nothing.
 	ICRC   *uint32
 	ICRCOK bool
 	// Malformed says how the packet's lengths contradict each other, if they do.

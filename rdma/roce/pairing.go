@@ -135,7 +135,7 @@ func (k *matchmaker) requester(from *flow, p *Packet) *flow {
 	if peer != nil && peer.started {
 		psn := peer.unwrap(p.PSN)
 		near = psn >= peer.next-farBehind && psn <= peer.next+farBehind
-		repeated := psn <= peer.settled && psn >= peer.settled-manyWaiting
+		repeated := psn <= peer.settled && psn >= peer.settled-maxQueued
 		if psn > peer.settled && psn < peer.next || repeated || peer.pullAt(psn) >= 0 {
 			return peer
 		} else if marks, _ := peer.fit(p); marks&fitsPort != 0 || marks != 0 && psn == peer.next {

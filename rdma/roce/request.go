@@ -131,8 +131,6 @@ func (t *tracker) request(f *flow, p *Packet, info *opcodeInfo) {
 		t.push(f, p, info, psn)
 		if f.Transport == UC {
 			t.settle(f, psn, nil)
-		} else if t.crowded(f.pushes) {
-			t.abandonPush(f)
 		}
 	default:
 		t.pull(f, p, info, psn)

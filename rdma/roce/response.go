@@ -30,9 +30,7 @@ func (t *tracker) pull(f *flow, p *Packet, info *opcodeInfo, psn int64) {
 	if p.Order == Retransmitted {
 		m.Retransmitted++
 	}
-	if f.pulls = slices.Insert(f.pulls, i+1, m); t.crowded(f.pulls) {
-		t.abandonPull(f)
-	}
+	f.pulls = slices.Insert(f.pulls, i+1, m)
 }
 
 // endOf returns the number after the last that can answer a pull.
@@ -81,7 +79,7 @@ func (t *tracker) response(from *flow, p *Packet, info *opcodeInfo) {
 	f.settled = max(f.settled, min(psn, f.next-1))
 	if psn < f.responded {
 		p.Order = Retransmitted
-	} else {
+	} else if psn < f.next || f.pullAt(psn) >= 0 {
 		for i := max(f.pulls.at(f.responded), 0); i < len(f.pulls) && f.pulls[i].first < psn; i++ {
 			p.Missing += max(min(f.endOf(i), psn)-max(f.pulls[i].first, f.responded), 0)
 		}

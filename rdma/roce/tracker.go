@@ -58,6 +58,8 @@ type tracker struct {
 	waiting     int
 	done, spare []*message
 	onTransfer  func(*Transfer)
+	// ages is makeRoom's scratch space.
+	ages []int64
 }
 
 func newTracker(onTransfer func(*Transfer)) *tracker {
@@ -110,6 +112,7 @@ func (t *tracker) follow(p *Packet, place uint64) {
 		t.response(f, p, info)
 	} else {
 		t.request(f, p, info)
+		t.makeRoom(f)
 	}
 
 	if p.Missing > 0 {
@@ -162,7 +165,7 @@ func (f *flow) count(p *Packet) bool {
 
 // restart ends what the flow's old connection left open.
 func (t *tracker) restart(f *flow) {
-	t.abandon(f)
+	t.abandon(f, 0, 0)
 	t.forget(f)
 	f.requests = requests{}
 }
@@ -199,7 +202,7 @@ func (t *tracker) tell() {
 // finish ends every transfer, and returns the queue pairs.
 func (t *tracker) finish() []*QueuePair {
 	for _, f := range t.order {
-		t.abandon(f)
+		t.abandon(f, 0, 0)
 		t.tell()
 	}
 	queuePairs, listed := []*QueuePair{}, map[*flow]bool{nil: true}
