@@ -10,9 +10,10 @@ $(PEERS)/gpupeer: tests/peers/gpu/gpupeer.c gpu/cuda_api.h | setup
 	@mkdir -p $(@D)
 	$(CC) -O2 -Wall -Wextra -Werror -I gpu -o $@ $< -ldl
 
-# Where fio cannot be installed, its rows say so.
+# Where fio or tshark cannot be installed, its rows say so.
 bench: bench-programs
 	-@scripts/setup.sh bench
+	-@scripts/setup.sh packages tshark:tshark
 	@$(PEERS)/peers $(if $(ROUNDS),-rounds '$(ROUNDS)') $(if $(SECONDS),-seconds '$(SECONDS)') $(if $(ROWS),-rows '$(ROWS)') \
 		$(if $(MIB),-mib '$(MIB)') $(if $(GPU),-gpu '$(GPU)')
 

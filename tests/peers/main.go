@@ -56,7 +56,7 @@ func run(ctx context.Context) error {
 		return errors.New("want at least 1 round, 0.01 to 3600 seconds, 10 MiB to 1 TiB, and no arguments")
 	}
 	c.duration, c.size = time.Duration(*seconds*float64(time.Second)), *mib/10*10<<20
-	rows := append(c.hostRows(), c.gpuRows()...)
+	rows := slices.Concat(c.hostRows(), c.captureRows(), c.gpuRows())
 	if *pair {
 		rows = c.rdmaRows()
 	}
