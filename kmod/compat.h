@@ -17,6 +17,10 @@
 #error "peerlane needs a kernel built with CONFIG_ZONE_DEVICE"
 #endif
 
+#ifndef CONFIG_INTERVAL_TREE
+#error "peerlane needs a kernel built with CONFIG_INTERVAL_TREE"
+#endif
+
 #if !defined(PEERLANE_PROBE) || defined(PROBE_VM_FLAGS_MOD)
 static inline void pl_vm_flags_mod(struct vm_area_struct *vma, vm_flags_t set, vm_flags_t clear)
 {

@@ -1,5 +1,6 @@
 #!/bin/bash
-# fetch.sh tools | rdma | kernel-6.1 | kernel-6.12 | nv-p2p | cuda | cufile | postgres
+# fetch.sh tools | rdma | kernel-6.1 | kernel-6.12 | kernel-7 | kernel-soak | linux-source |
+#          nv-p2p | cuda | cufile | postgres
 #
 # Prints the cache directory that holds the named item, downloading and unpacking it first if
 # need be. Nothing is installed and root is not needed. Checkouts share the cache.
@@ -8,15 +9,20 @@ umask 022
 export LC_ALL=C PATH=$PATH:/usr/sbin:/sbin
 
 item=${1:?name an item to fetch}
+scripts=$(dirname "$0")
+[ "$item" != kernel-soak ] || exec "$scripts/../tests/soak/kernel.sh"
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/peerlane
 # Raise the suffix when an item's contents change, so that old caches are not reused.
 dir=$cache/$item.1
 
 die() { echo "fetch: $*" >&2 && exit 1; }
 
+# The newest kernel comes from Debian 13, whose package lists are kept apart.
+apt=$cache/apt
+[ "$item" != kernel-7 ] || apt=$dir/apt
 apt_options=(
-	-o Dir::Etc::SourceList="$cache/apt/sources.list" -o Dir::Etc::SourceParts=/dev/null
-	-o Dir::State::Lists="$cache/apt/lists" -o Dir::Cache="$cache/apt/cache"
+	-o Dir::Etc::SourceList="$apt/sources.list" -o Dir::Etc::SourceParts=/dev/null
+	-o Dir::State::Lists="$apt/lists" -o Dir::Cache="$apt/cache"
 	-o Dir::Cache::pkgcache=pkgcache.bin -o Dir::Cache::Archives="$dir/debs"
 	-o Debug::NoLocking=1 -o APT::Sandbox::User="$(id -un)" -o Acquire::Languages=none
 	-o Acquire::Retries=3 -o Acquire::IndexTargets::deb::DEP-11::DefaultEnabled=false
@@ -25,16 +31,16 @@ get() { apt-get -qq "${apt_options[@]}" "$@"; }
 depends() { apt-cache "${apt_options[@]}" depends "$1" | awk -v want="^$2" '$1 == "Depends:" && $2 ~ want { print $2 }'; }
 
 # The system's package lists may be stale or missing, and only root can refresh them. So keep
-# private ones, from the system's own mirror.
+# private ones, from the system's own mirror: refresh_lists [SED-SCRIPT that edits the sources]
 refresh_lists() {
 	command -v apt-get >/dev/null || die "the rig's kernels come from Debian 12; run this in a Debian 12 container"
-	mkdir -p "$cache"/apt/{lists/partial,cache} "$dir/debs/partial"
+	mkdir -p "$apt"/{lists/partial,cache} "$dir/debs/partial"
 	local keyring=/usr/share/keyrings/debian-archive-keyring.gpg
 	# shellcheck disable=SC2016
 	apt-get indextargets --no-release-info --format '$(REPO_URI) $(RELEASE) $(COMPONENT)' 'Identifier: Packages' |
 		awk -v k="$keyring" '$2 ~ /^bookworm(-security|-updates)?$/ && $3 == "main" && !seen[$2]++ {
-			print "deb [arch=amd64 signed-by=" k "]", $1, $2, "main contrib" }' >"$cache/apt/sources.list"
-	[ -s "$cache/apt/sources.list" ] || die "apt has no Debian 12 (bookworm) source; run this in a Debian 12 container"
+			print "deb [arch=amd64 signed-by=" k "]", $1, $2, "main contrib" }' | sed -e "${1:-}" >"$apt/sources.list"
+	[ -s "$apt/sources.list" ] || die "apt has no Debian 12 (bookworm) source; run this in a Debian 12 container"
 	get update
 }
 
@@ -68,7 +74,7 @@ fetch_rdma() {
 }
 
 fetch_kernel() {
-	local tools=$2 meta=linux-headers-$1-amd64 headers release
+	local meta=linux-headers-$1-amd64 headers release
 	[ "$1" != 6.1 ] || meta=linux-headers-amd64
 	refresh_lists
 	headers=$(depends "$meta" linux-headers)
@@ -76,12 +82,49 @@ fetch_kernel() {
 	[[ $release == "$1".* ]] || die "the mirror has no Linux $1"
 	# shellcheck disable=SC2046
 	(cd "$dir/debs" && get download "linux-image-$release" "$headers" $(depends "$headers" 'linux-(headers|kbuild)'))
+	unpack_kernel "$release" "$dir/boot/vmlinuz-$release"
+}
+
+# Debian 13's newest backport. Told that nothing is installed, apt adds the compiler that its headers
+# call, and that compiler's C library.
+fetch_backport() {
+	local headers release
+	apt_options+=(-o Dir::State::status=/dev/null)
+	refresh_lists '/ bookworm /!d; s/ bookworm / trixie /p; s/ trixie / trixie-backports /'
+	headers=$(depends linux-headers-amd64/trixie-backports linux-headers)
+	release=${headers#linux-headers-}
+	[ -n "$release" ] || die "the mirror has no kernel in trixie-backports"
+	get install -y --download-only --no-install-recommends -t trixie-backports "$headers"
+	(cd "$dir/debs" && get download linux-{binary,modules}-"$release")
+	unpack_kernel "$release" "$dir/lib/modules/$release/vmlinuz"
+	use_own_libc "$dir"/usr/{bin,libexec/gcc,lib/linux-kbuild-*}
+	rm -r "$apt"
+}
+
+# Puts a script in the place of each program under the named directories, which runs it with the
+# item's own dynamic loader and libraries. That spares a chroot, and so root.
+use_own_libc() {
+	local libraries=$dir/usr/lib/x86_64-linux-gnu programs program
+	mapfile -t programs < <(find "$@" -type f -executable)
+	for program in "${programs[@]}"; do
+		[[ $(readelf -l "$program" 2>/dev/null) == *INTERP* ]] || continue
+		mv "$program" "$program.elf"
+		# shellcheck disable=SC2016
+		printf '#!/bin/sh\nexec %s --library-path %s --argv0 "$0" %s "$@"\n' \
+			"'$libraries/ld-linux-x86-64.so.2'" "'$libraries'" "'$program.elf'" >"$program"
+		chmod +x "$program"
+	done
+}
+
+# unpack_kernel RELEASE IMAGE
+unpack_kernel() {
+	local release=$1 headers=linux-headers-$1
 	unpack --exclude='*/kernel/sound' \
 		--exclude='*/kernel/drivers/'{gpu,media,staging,iio,comedi,usb,hid,input,hwmon,isdn,net/wireless,net/ethernet}
-	sed -i "s| /usr/src| $dir/usr/src|" "$dir/usr/src/$headers/Makefile"
+	sed -i "s|\([ =]\)/usr/src|\1$dir/usr/src|" "$dir/usr/src/$headers/Makefile"
 	ln -s "usr/src/$headers" "$dir/headers"
 	echo "$release" >"$dir/release"
-	extract_vmlinux "$dir/boot/vmlinuz-$release" >"$dir/vmlinux"
+	extract_vmlinux "$2" >"$dir/vmlinux"
 
 	# Decompressing a module, and checking its signature and BTF, is slow under emulation.
 	local modules=$dir/lib/modules/$release
@@ -91,11 +134,7 @@ fetch_kernel() {
 	# So is patching the largest ones' thousands of ftrace sites.
 	find "$modules"/kernel/fs/{ext4,xfs,btrfs} -name '*.ko' -print0 |
 		xargs -0 -n1 objcopy -R __mcount_loc -R __patchable_function_entries
-	# Empty objects put our modules in modprobe's index; the rig lays the real ones over them.
-	mkdir "$modules/updates"
-	as -o "$modules/updates/nvidia.ko" /dev/null
-	as -o "$modules/updates/peerlane.ko" /dev/null
-	(LD_LIBRARY_PATH=$tools/usr/lib/x86_64-linux-gnu exec -a depmod "$tools/bin/kmod" -b "$dir" "$release")
+	"$scripts/index-modules.sh" "$dir"
 }
 
 # QEMU boots the ELF image inside a bzImage directly, which spares the guest decompressing it.
@@ -105,8 +144,16 @@ extract_vmlinux() {
 	sectors=$(od -An -tu1 -j 497 -N1 "$1")
 	read -r offset length < <(od -An -tu4 -j 584 -N8 "$1")
 	start=$(((sectors + 1) * 512 + offset))
-	if grep -q ^CONFIG_KERNEL_XZ=y "${1/vmlinuz-/config-}"; then decompress=xz; fi
+	if grep -q ^CONFIG_KERNEL_XZ=y "$dir/headers/.config"; then decompress=xz; fi
 	dd if="$1" iflag=skip_bytes,count_bytes bs=1M skip=$start count=$((length - 4)) status=none | $decompress -dc
+}
+
+fetch_linux_source() {
+	refresh_lists
+	(cd "$dir/debs" && get download linux-source-6.12)
+	dpkg-deb --fsys-tarfile "$dir"/debs/*.deb | tar -xO ./usr/src/linux-source-6.12.tar.xz |
+		tar -xJ -C "$dir" --strip-components=1 --no-same-owner --exclude='*/'{drm/amd/include,boot/dts,tools/testing,tools/perf}
+	rm -r "$dir/debs"
 }
 
 fetch_nv_p2p() {
@@ -144,10 +191,13 @@ fetch_postgres() {
 
 if [ ! -e "$dir/.complete" ]; then
 	case $item in
-	tools | rdma | nv-p2p | cuda | cufile | postgres) fetch=("fetch_${item/-/_}") ;;
-	kernel-6.1 | kernel-6.12) tools=$("$0" tools) && fetch=(fetch_kernel "${item#kernel-}" "$tools") || exit ;;
+	tools | rdma | linux-source | nv-p2p | cuda | cufile | postgres) fetch=("fetch_${item/-/_}") ;;
+	kernel-6.1 | kernel-6.12) fetch=(fetch_kernel "${item#kernel-}") ;;
+	kernel-7) fetch=(fetch_backport) ;;
 	*) die "unknown item $item" ;;
 	esac
+	# A kernel needs depmod, which could not be fetched while we hold the lock.
+	[[ $item != kernel-* ]] || "$0" tools >/dev/null
 	mkdir -p "$cache"
 	exec 9>"$cache/fetch.lock"
 	flock 9

@@ -8,9 +8,11 @@ import (
 	"strings"
 )
 
-// kernelFault matches the first line of a warning, an oops, a stall or a DMA that went astray.
+// kernelFault matches the first line of a warning, an oops, a stall, a DMA that went astray, or
+// a report by slub_debug, page poisoning or lockdep.
 var kernelFault = regexp.MustCompile(`WARNING: |BUG:|kernel BUG at|Oops|general protection fault,|Kernel panic|` +
-	`blocked for more than|detected stall|DMAR: .*fault`)
+	`blocked for more than|detected stall|DMAR: .*fault|` +
+	`BUG \S+ \(.*\): |pagealloc: (memory corruption|single bit error)|trying to register non-static key`)
 
 const consoleLines = 80
 

@@ -16,7 +16,10 @@ import (
 )
 
 // bootModules are loaded before the root is mounted. nvme comes early, to probe meanwhile.
-var bootModules = []string{"nvme", "virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay", "raid0", "ext4", "xfs"}
+var bootModules = []string{"nvme", "virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay", "ext4"}
+
+// raidModules are loaded too, unless the kernel is the soak's, which lacks them.
+var raidModules = []string{"raid0", "xfs"}
 
 // networkModules are loaded too, by role.
 var (
@@ -60,10 +63,10 @@ func buildInitramfs(o options, p parts, blank bool) ([]byte, error) {
 	}
 	job := wire.Job{
 		Args: o.command,
-		Env: []string{
+		Env: append([]string{
 			"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
 			"HOME=/tmp", wire.MachineVariable + "=" + o.machine.name,
-		},
+		}, o.modes()...),
 		Dir:     dir,
 		Release: p.release,
 		Serials: slices.Sorted(maps.Keys(o.machine.controllers())),
@@ -74,7 +77,11 @@ func buildInitramfs(o options, p parts, blank bool) ([]byte, error) {
 
 	var a archive
 	a.copy("/init", "/proc/self/exe")
-	modules, err := resolveModules(p, slices.Concat(bootModules, networkModules[job.Role]))
+	names := slices.Concat(bootModules, networkModules[job.Role])
+	if o.kernel != soakKernel {
+		names = append(names, raidModules...)
+	}
+	modules, err := resolveModules(p, names)
 	if err != nil {
 		return nil, err
 	}

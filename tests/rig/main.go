@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -20,11 +21,16 @@ import (
 // statusRigFailed is what timeout(1) and env(1) return for their own failures.
 const statusRigFailed = 125
 
+const defaultKernel, soakKernel = "6.12", "soak"
+
+var kernels = []string{"6.1", defaultKernel, "7", soakKernel}
+
 type options struct {
 	kernel   string
 	machine  machine
 	qemuArgs []string
 	append   string
+	debug    bool
 	trace    string
 	timeout  time.Duration
 	command  []string
@@ -57,8 +63,10 @@ func exit(status int, err error) {
 
 func parseFlags() options {
 	var o options
-	flag.StringVar(&o.kernel, "kernel", "6.12", "boot Linux `VERSION`: 6.1 or 6.12")
+	flag.StringVar(&o.kernel, "kernel", defaultKernel, "boot Linux `VERSION`, one of "+strings.Join(kernels, ", "))
 	name := flag.String("machine", machines[0].name, "the machine's `NAME`; see --list")
+	iommu := flag.Bool("iommu", false, "add an IOMMU that translates")
+	flag.BoolVar(&o.debug, "debug", false, "turn on slub_debug and page poisoning")
 	qemu := flag.String("qemu", "", "more `ARGUMENTS` for QEMU, split at spaces")
 	flag.StringVar(&o.append, "append", "", "more `ARGUMENTS` for the kernel")
 	flag.StringVar(&o.trace, "trace", "", "write the address of every NVMe DMA to `FILE`")
@@ -81,12 +89,18 @@ func parseFlags() options {
 	switch {
 	case !known:
 		usageError("no machine is named %q; see --list", *name)
-	case o.kernel != "6.1" && o.kernel != "6.12":
-		usageError("--kernel takes 6.1 or 6.12, not %q", o.kernel)
+	case !slices.Contains(kernels, o.kernel):
+		usageError("--kernel takes one of %s, not %q", strings.Join(kernels, ", "), o.kernel)
 	case o.timeout <= 0:
 		usageError("--timeout must be positive")
 	case len(o.command) == 0:
 		usageError("name a command to run; see --help")
+	}
+	if *iommu {
+		o.machine = o.machine.withIOMMU()
+	}
+	if o.debug {
+		o.append = debugArgs + " " + o.append
 	}
 	return o
 }
@@ -101,7 +115,14 @@ func run(ctx context.Context, o options) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	templates, err := formattedDrives(ctx, p)
+	// The soak kernel could not format the RAID.
+	formatter := p
+	if o.kernel == soakKernel {
+		if formatter, err = gatherParts(ctx, defaultKernel, false); err != nil {
+			return 0, err
+		}
+	}
+	templates, err := formattedDrives(ctx, formatter)
 	if err != nil {
 		return 0, err
 	}

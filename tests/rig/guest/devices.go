@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -22,13 +23,14 @@ func setUpDevices(job wire.Job) error {
 	if err != nil || job.Blank {
 		return err
 	}
-	if err := assembleRAID(drives[wire.SerialRAID0], drives[wire.SerialRAID1]); err != nil {
+	raid := mount{"/dev/md0", wire.MountRAID, "xfs", 0, ""}
+	if strings.HasSuffix(job.Release, "-soak") {
+		// This kernel has neither md nor XFS, but tests want both directories.
+		raid = mount{wire.MountExt4, wire.MountRAID, "", unix.MS_BIND, ""}
+	} else if err := assembleRAID(drives[wire.SerialRAID0], drives[wire.SerialRAID1]); err != nil {
 		return err
 	}
-	if err := mountAll(
-		mount{"/dev/" + drives[wire.SerialExt4], wire.MountExt4, "ext4", 0, ""},
-		mount{"/dev/md0", wire.MountRAID, "xfs", 0, ""},
-	); err != nil {
+	if err := mountAll(mount{"/dev/" + drives[wire.SerialExt4], wire.MountExt4, "ext4", 0, ""}, raid); err != nil {
 		return err
 	}
 	for _, name := range []string{"nvidia.ko", "peerlane.ko"} {
@@ -50,7 +52,8 @@ func createStaticNodes() error {
 }
 
 func raiseLoopback() error {
-	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0)
+	// Any socket will do, and the soak kernel has no IP.
+	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM, 0)
 	if err != nil {
 		return err
 	}

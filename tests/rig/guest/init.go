@@ -50,7 +50,7 @@ func run() error {
 	if err := setUpDevices(job); err != nil {
 		return err
 	}
-	if err := errors.Join(enter(job), setUpNetwork(job.Role)); err != nil {
+	if err := errors.Join(enter(job), checkModes(), setUpNetwork(job.Role)); err != nil {
 		return err
 	}
 	host, err := connect(job.Role)

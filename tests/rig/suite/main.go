@@ -1,5 +1,5 @@
 // Suite runs the host's tests and then the end-to-end tests in the rig, and counts the results.
-// `make test` and `make e2e` run it from the top of the checkout.
+// `make test`, `make e2e` and `make matrix` run it from the top of the checkout.
 package main
 
 import (
@@ -24,9 +24,13 @@ func main() {
 	log.SetFlags(0)
 	log.SetPrefix("suite: ")
 	host := flag.Bool("host", false, "run the host's tests first")
-	kernel := flag.String("kernel", "", "boot only this kernel")
-	machine := flag.String("machine", "", "boot only this machine")
-	run := flag.String("run", "", "run only the tests that match")
+	var c choice
+	flag.StringVar(&c.kernel, "kernel", "", "boot only this kernel")
+	flag.StringVar(&c.machine, "machine", "", "boot only this machine")
+	flag.StringVar(&c.run, "run", "", "run only the tests that match")
+	flag.StringVar(&c.iommu, "iommu", "", "1 adds an IOMMU; 0 leaves those boots out of the matrix")
+	flag.BoolVar(&c.debug, "debug", false, "turn on slub_debug and page poisoning")
+	flag.BoolVar(&c.matrix, "matrix", false, "boot every combination; -kernel and -machine may then be lists")
 	verbose := flag.Bool("v", false, "show the output of passing tests too")
 	flag.Parse()
 
@@ -34,7 +38,14 @@ func main() {
 	if *host {
 		runHostTests(&total)
 	}
-	boots, err := planBoots(*kernel, *machine, *run)
+	machines, err := lines(rig, "--list")
+	if err != nil {
+		log.Fatal(err)
+	}
+	for i, line := range machines {
+		machines[i], _, _ = strings.Cut(line, " ")
+	}
+	boots, err := c.plan(machines)
 	if err != nil {
 		log.Fatal(err)
 	}

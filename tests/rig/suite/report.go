@@ -99,7 +99,7 @@ func (t *tally) add(r *report) {
 		fmt.Print(r.passingText.String())
 	}
 	fmt.Print(strings.Join(r.failures, ""))
-	fmt.Printf("%-24s %4d ok, %d not, %v\n", r.name, r.passed, len(r.failures), time.Since(r.start).Round(time.Second))
+	fmt.Printf("%-32s %4d ok, %d not, %v\n", r.name, r.passed, len(r.failures), time.Since(r.start).Round(time.Second))
 }
 
 func (t *tally) fail(what, output string) {

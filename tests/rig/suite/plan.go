@@ -1,0 +1,148 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/peerlane/peerlane/tests/rig/wire"
+)
+
+var (
+	kernels       = []string{"6.12", "6.1"}
+	matrixKernels = append([]string{"7"}, kernels...)
+)
+
+// A high BAR's cache type depends on the kernel, and so does much of Soft-RoCE. The other machines
+// take turns.
+var onBothKernels = []string{defaultMachine, "high-bar", "roce", pairMachine}
+
+// A boot is one run of the rig, in which every test binary runs the tests that match.
+type boot struct {
+	kernel, machine, run string
+	iommu, debug         bool
+	// shared is set if the machine also boots with the other kernel.
+	shared bool
+}
+
+// Of a machine's two boots, only one runs the packages that reach the kernel
+// through the Go API alone, and the slow tests of a failing peer. That keeps the
+// suite within a quarter of an hour on two cores.
+var (
+	onlyOn    = map[string]string{"capi": "6.1", "certify": "6.1", "doctor": "6.12", "cufile": "6.12", "postgres": "6.1"}
+	leftOutOn = map[string]string{"6.1": "^TestPair(Strangers|TransferCutShort|Bench)"}
+)
+
+// share returns the binaries that the boot runs, and a pattern of tests to leave out.
+func (b boot) share(all []binary) (binaries []binary, leftOut string) {
+	if !b.shared {
+		return all, ""
+	}
+	return slices.DeleteFunc(slices.Clone(all), func(bin binary) bool {
+		return cmp.Or(onlyOn[filepath.Base(bin.dir)], b.kernel) != b.kernel
+	}), leftOutOn[b.kernel]
+}
+
+// hostGuests is how many guests the rig lets run at once.
+const hostGuests = 2
+
+func (b boot) guests() int64 {
+	if b.machine == pairMachine {
+		return 2
+	}
+	return 1
+}
+
+// name is the boot's in reports, and that of its log.
+func (b boot) name() string {
+	name := b.machine + "-" + b.kernel
+	if b.iommu {
+		name += "+iommu"
+	}
+	if b.debug {
+		name += "+debug"
+	}
+	return name
+}
+
+// limit is how long the machine may run. The boots of make test are the quickest.
+func (b boot) limit() time.Duration {
+	if b.iommu || b.debug || !slices.Contains(kernels, b.kernel) {
+		return time.Hour
+	}
+	return 14 * time.Minute
+}
+
+// A choice is what the command line asks for. An empty field narrows nothing.
+type choice struct {
+	kernel, machine, run string
+	iommu                string // 0 or 1
+	debug, matrix        bool
+}
+
+// plan returns the boots, given the names of all machines.
+func (c choice) plan(machines []string) ([]boot, error) {
+	switch {
+	case !slices.Contains([]string{"", "0", "1"}, c.iommu):
+		return nil, fmt.Errorf("IOMMU takes 0 or 1, not %q", c.iommu)
+	case c.matrix:
+		return c.planMatrix(machines), nil
+	case c.kernel != "" || c.machine != "" || c.run != "":
+		return []boot{c.boot(cmp.Or(c.kernel, kernels[0]), cmp.Or(c.machine, defaultMachine))}, nil
+	}
+	// Longest first, and pairs last.
+	var boots []boot
+	for i, machine := range machines {
+		for k, kernel := range kernels {
+			b := c.boot(kernel, machine)
+			if b.shared = slices.Contains(onBothKernels, machine); b.shared || (i+1)%len(kernels) == k {
+				boots = append(boots, b)
+			}
+		}
+	}
+	return boots, nil
+}
+
+func (c choice) boot(kernel, machine string) boot {
+	return boot{kernel: kernel, machine: machine, run: cmp.Or(c.run, "^"+testPrefix(machine)), iommu: c.iommu == "1", debug: c.debug}
+}
+
+// planMatrix boots every machine with every kernel, without and with an IOMMU, and with debugging on.
+func (c choice) planMatrix(machines []string) (boots []boot) {
+	narrow := func(words string, all []string) []string {
+		return strings.Fields(cmp.Or(words, strings.Join(all, " ")))
+	}
+	for _, machine := range narrow(c.machine, machines) {
+		for _, kernel := range narrow(c.kernel, matrixKernels) {
+			for _, iommu := range narrow(c.iommu, []string{"0", "1"}) {
+				b := c.boot(kernel, machine)
+				if b.iommu, b.debug = iommu == "1", true; b.iommu || machine != iommuMachine {
+					boots = append(boots, b)
+				}
+			}
+		}
+	}
+	return boots
+}
+
+// testPrefix returns how the names of a machine's tests begin: TestHighBar for high-bar.
+func testPrefix(machine string) string {
+	if machine == defaultMachine {
+		return ""
+	}
+	prefix := "Test"
+	for word := range strings.FieldsFuncSeq(machine, func(r rune) bool { return r == '-' }) {
+		prefix += strings.ToUpper(word[:1]) + word[1:]
+	}
+	return prefix
+}
+
+// runsElsewhere reports whether a test was skipped for a machine on which the suite does run it.
+func runsElsewhere(test, output string) bool {
+	_, rest, _ := strings.Cut(output, wire.SkipForMachine)
+	machines, _, _ := strings.Cut(rest, "\n")
+	return slices.ContainsFunc(strings.Fields(machines), func(m string) bool { return strings.HasPrefix(test, testPrefix(m)) })
+}
