@@ -1,5 +1,5 @@
 #!/bin/bash
-# build-guest.sh 6.1|6.12|7|soak: builds the two modules and the stand-in libraries for the rig, if their
+# build-guest.sh 6.1|6.12|7|soak: builds the modules and the stand-in libraries for the rig, if their
 # source changed, and prints the directory that holds them.
 set -euo pipefail
 export LC_ALL=C
@@ -24,7 +24,10 @@ if [ "$stamp" != "$(cat "$out/stamp" 2>/dev/null)" ]; then
 	mkdir -p "$out"/src/{kmod,tests/standin}
 	(cd "$out/src" && sources | xargs -0 -r rm)
 	sources | xargs -0 cp -p --parents -t "$out/src"
-	for module in kmod/peerlane.ko tests/standin/driver/nvidia.ko tests/standin/nic/standin_nic.ko; do
+	modules=(kmod/peerlane.ko tests/standin/driver/nvidia.ko)
+	# The soak kernel has no DCB.
+	[ "$1" = soak ] || modules+=(tests/standin/nic/standin_nic.ko)
+	for module in "${modules[@]}"; do
 		PATH=$kernel_path quietly make -j2 -C "$kernel/headers" M="$out/src/${module%/*}" CONFIG_DEBUG_INFO_BTF_MODULES= modules
 		objcopy --strip-debug "$out/src/$module" "$out/${module##*/}"
 	done

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/gob"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -119,7 +120,8 @@ func addLayer(a *archive, p parts, job wire.Job) {
 	if job.Role == wire.First {
 		a.link(wire.Layer+"/usr/local/bin/"+guest.OtherCommand, filepath.Join(p.checkout, "build/rig"))
 	}
-	for _, name := range []string{"nvidia.ko", "peerlane.ko", "standin_nic.ko"} {
+	built, _ := fs.Glob(os.DirFS(p.built), "*.ko") // the pattern is sound
+	for _, name := range built {
 		a.copy(filepath.Join(wire.Layer, "usr/lib/modules", p.release, "updates", name), filepath.Join(p.built, name))
 	}
 	for _, name := range []string{"libcuda.so.1", "libnvidia-ml.so.1"} {
