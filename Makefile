@@ -3,6 +3,8 @@
 # make e2e         end-to-end tests only; narrow with KERNEL=, MACHINE=, PKG=, RUN=; V=1 shows all output
 # make install     the tool, the libraries, the module's source and the manual, under DESTDIR and PREFIX
 # make deb, rpm    the same as packages, in build/; make package-test tests them
+# make matrix      those on three kernels, with and without an IOMMU, with debugging on; see docs/rig.md
+# make soak        pin, transfer and kill CYCLES times under KASAN, lockdep and kmemleak
 # make demo        load a file into GPU memory and show the route
 # make bench       peerlane against its peers; see docs/performance.md
 # make bench-rdma  bench rdma against perftest, in the rig
@@ -41,7 +43,7 @@ test: rig-setup build build/suite
 # Through the environment, so that a pattern's $ and quotes reach the tests as typed.
 e2e: export E2E_RUN := $(value RUN)
 e2e: rig-setup build build/suite
-	@build/suite $(if $(V),-v) -kernel '$(KERNEL)' -machine '$(MACHINE)' -run "$$E2E_RUN" $(PKG)
+	@build/suite $(if $(V),-v) $(SUITE_FLAGS) -kernel '$(KERNEL)' -machine '$(MACHINE)' -run "$$E2E_RUN" $(PKG)
 
 demo: build
 	@scripts/demo.sh
