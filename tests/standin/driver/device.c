@@ -6,8 +6,9 @@
 #include <linux/module.h>
 #include <linux/slab.h>
 #include <linux/uaccess.h>
-#include <linux/version.h>
 
+/* Building peerlane.ko, which comes first, has probed the kernel. */
+#include "../../../kmod/compat.h"
 #include "driver.h"
 
 DEFINE_MUTEX(standin_lock);
@@ -171,12 +172,7 @@ static int node_mmap(struct file *file, struct vm_area_struct *vma)
 	    bar_offset(vma, vma->vm_end) > gpu->pages * STANDIN_PAGE)
 		return -EINVAL;
 
-#define ENGINE_FLAGS (VM_IO | VM_PFNMAP | VM_DONTCOPY | VM_DONTEXPAND | VM_DONTDUMP)
-#if LINUX_VERSION_CODE >= KERNEL_VERSION(6, 3, 0)
-	vm_flags_set(vma, ENGINE_FLAGS);
-#else
-	vma->vm_flags |= ENGINE_FLAGS;
-#endif
+	pl_vm_flags_mod(vma, VM_IO | VM_PFNMAP | VM_DONTCOPY | VM_DONTEXPAND | VM_DONTDUMP, 0);
 	vma->vm_page_prot = pgprot_writecombine(vm_get_page_prot(vma->vm_flags));
 	vma->vm_private_data = gpu;
 	vma->vm_ops = &engine_ops;
