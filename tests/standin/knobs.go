@@ -32,6 +32,7 @@ const (
 	NoRDMA        Knob = "STANDIN_NO_RDMA"
 	Integrated    Knob = "STANDIN_INTEGRATED"
 	DMABuf        Knob = "STANDIN_DMA_BUF"
+	NoFlush       Knob = "STANDIN_NO_FLUSH"
 	WriteOrdering Knob = "STANDIN_WRITE_ORDERING"
 	CopyDelayUS   Knob = "STANDIN_COPY_DELAY_US"
 	FailCopy      Knob = "STANDIN_FAIL_COPY"
