@@ -121,6 +121,7 @@ func (e *RingEnd) replyBytes() int64 {
 func (e *RingEnd) open(ctx context.Context, r *Router, o RingOptions, role ringRole, steps func(context.Context) error) error {
 	e.router, e.RingOptions, e.role, e.ended = r, o, role, make(chan struct{})
 	e.Spin = cmp.Or(e.Spin, defaultRingSpin)
+	e.Link.TrafficClass = cmp.Or(e.Link.TrafficClass, r.config.TrafficClass)
 	if err := r.enter(); err != nil {
 		return err
 	}
