@@ -23,6 +23,8 @@ type control struct {
 
 	tracing    bool
 	traceStart int64
+
+	capture *os.File // of a pair's link, while one is being made
 }
 
 func newControl(v *vm) *control { return &control{vm: v, monitor: monitor{conn: v.monitor}} }
@@ -52,6 +54,10 @@ func (c *control) handle(r wire.Request) (reply wire.Reply, err error) {
 		err = c.startTrace()
 	case wire.StopTrace:
 		reply.DMA, err = c.stopTrace()
+	case wire.StartCapture:
+		err = c.startCapture()
+	case wire.StopCapture:
+		reply.Data, reply.Fields, err = c.stopCapture()
 	default:
 		err = fmt.Errorf("unknown request %d; run make build", r.Op)
 	}

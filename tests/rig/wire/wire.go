@@ -85,6 +85,8 @@ const (
 	HashGPU
 	StartTrace
 	StopTrace
+	StartCapture // records a pair's link
+	StopCapture  // returns the pcap file as Data, and what the host's tshark reads in it as Fields
 
 	// The second guest of a pair answers these itself.
 	Start  // runs Args in Dir with Env, and returns a Process
@@ -110,6 +112,8 @@ type Reply struct {
 	Err  string
 	Data []byte
 	DMA  DMA
+
+	Fields []byte
 
 	Process int
 	Event   Event
