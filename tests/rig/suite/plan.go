@@ -32,7 +32,7 @@ type boot struct {
 // through the Go API alone, and the slow tests of a failing peer. That keeps the
 // suite within a quarter of an hour on two cores.
 var (
-	onlyOn    = map[string]string{"capi": "6.1", "certify": "6.1", "doctor": "6.12", "health": "6.12", "cufile": "6.12", "postgres": "6.1"}
+	onlyOn    = map[string]string{"capi": "6.1", "capture": "6.12", "certify": "6.1", "doctor": "6.12", "health": "6.12", "cufile": "6.12", "postgres": "6.1"}
 	leftOutOn = map[string]string{"6.1": "^TestPair(Strangers|TransferCutShort|Bench)"}
 )
 
