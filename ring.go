@@ -15,7 +15,7 @@ var ErrOverrun = route.ErrOverrun
 // Ring is a ring of slots that a sender writes messages into, as NVQLink's
 // instruments do. Its consumer is a running kernel, for which a goroutine calls
 // [Ring.Serve], or code that calls [Ring.Wait] and [Ring.Answer]. It has no
-// thread of its own: messages are published only during those calls and [Ring.Poll].
+// thread of its own: it works only during those calls and [Ring.Poll].
 //
 // Nothing holds the sender back, and lost packets are not sent again. A slot
 // with a hole is never published; [Ring.Counts] says what became of the rest.

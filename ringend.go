@@ -143,6 +143,6 @@ func (e ringEnd) Connect(p RingEndpoint) error {
 func (e ringEnd) Err() error { return e.end.Err() }
 
 // Close stops this end, tells any kernel to return, and returns once the NIC can
-// no longer touch the buffer. It never waits for the GPU. Calls that are waiting
-// return [ErrClosed].
+// no longer touch the buffer. It waits a moment for what is still to be sent, and
+// never for the GPU. Calls that are waiting return [ErrClosed].
 func (e ringEnd) Close() error { return e.end.Close() }

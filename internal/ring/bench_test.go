@@ -3,6 +3,8 @@ package ring
 import (
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/peerlane/peerlane/internal/verbs"
 )
 
@@ -70,14 +72,23 @@ var costed = map[string]Shape{
 	"four writes": {Slots: 256, SlotSize: 4096, ReplySize: 256, Lead: 3072, PacketSize: 1024},
 }
 
+func processorTime() int64 {
+	var now unix.Timespec
+	unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &now)
+	return now.Nano()
+}
+
 // BenchmarkMessage includes the pretended NIC's and kernel's few instructions.
 func BenchmarkMessage(b *testing.B) {
 	for name, s := range costed {
 		b.Run(name, func(b *testing.B) {
 			b.ReportAllocs()
-			for message := oneByOne(b, s); b.Loop(); {
+			message, before := oneByOne(b, s), processorTime()
+			for b.Loop() {
 				message()
 			}
+			// On a busy machine this means more than the time on the clock.
+			b.ReportMetric(float64(processorTime()-before)/float64(b.N), "cpu-ns/op")
 		})
 	}
 }

@@ -48,7 +48,7 @@ type entry struct {
 type Control struct {
 	header  *header
 	entries []entry
-	lapBits int
+	lapBits uint8
 }
 
 func entryCount(slots int) int { return 1 << bits.Len(uint(slots-1)) }
@@ -70,13 +70,13 @@ func NewControl(block []byte, s Shape, blockAt, slotsAt uintptr) Control {
 		h.repliesAt = h.slotsAt + uint64(s.SlotBytes())
 	}
 	first := (*entry)(unsafe.Pointer(&block[unsafe.Sizeof(*h):ControlSize(s.Slots)][0]))
-	return Control{h, unsafe.Slice(first, count), bits.TrailingZeros(uint(count))}
+	return Control{h, unsafe.Slice(first, count), uint8(bits.TrailingZeros(uint(count)))}
 }
 
 func (c *Control) index(ticket uint64) uint64 { return ticket & uint64(len(c.entries)-1) }
 
 // tag tells a ticket from the one that had its entry before, and from zeroed memory.
-func (c *Control) tag(ticket uint64) uint64 { return (ticket>>c.lapBits + 1) << tagShift }
+func (c *Control) tag(ticket uint64) uint64 { return (ticket>>(c.lapBits&63) + 1) << tagShift }
 
 // Stop tells the consumer that nothing more will be published or collected.
 func (c *Control) Stop() { c.header.stop.Store(1) }

@@ -1,6 +1,8 @@
 package ring
 
 import (
+	"math"
+
 	"github.com/peerlane/peerlane/internal/verbs"
 )
 
@@ -28,7 +30,7 @@ type ReceiverConfig struct {
 	Receives int
 	Reliable bool
 	Replies  Memory
-	// Polled is set if the consumer answers through the control block, and not by Answer.
+	// Polled is set if the consumer watches the control block, and does not call Take and Answer.
 	Polled bool
 	// Flush, if set, makes the NIC's writes visible to the consumer.
 	Flush func() error
@@ -118,6 +120,19 @@ func (r *Receiver) Holds(ticket uint64) bool {
 	return ticket >= r.oldest && ticket < r.published && r.slotOf[r.Control.index(ticket)] >= 0
 }
 
+// Take publishes the next message, if there is one, and returns it. Until then
+// it can still be given up without the consumer's ever seeing it.
+func (r *Receiver) Take() (m Message, ok bool, err error) {
+	ticket := r.published
+	if err = r.publish(ticket + 1); r.published > ticket {
+		m, ok = r.Control.Look(ticket)
+	}
+	return m, ok, err
+}
+
+// Sending reports whether the NIC still has replies to send.
+func (r *Receiver) Sending() bool { return r.finished < r.sent }
+
 // Answer gives back the slot of a ticket that Holds. A step must follow.
 func (r *Receiver) Answer(ticket uint64, length int64) {
 	r.answers = append(r.answers, answer{ticket, uint32(length)})
@@ -146,8 +161,10 @@ func (r *Receiver) Step() (progress bool, err error) {
 			return true, err
 		}
 	}
-	if err := r.publish(); err != nil {
-		return true, err
+	if r.Polled {
+		if err := r.publish(math.MaxUint64); err != nil {
+			return true, err
+		}
 	}
 	if r.postedBefore = r.posted; r.posted > 0 && r.posted-r.taken <= uint64(r.Receives-r.Receives/16-1) {
 		err = r.replenish()
@@ -324,14 +341,15 @@ func (r *Receiver) reply() error {
 	return nil
 }
 
-// publish hands over the waiting messages in order, up to the first that must wait on.
-func (r *Receiver) publish() error {
+// publish hands over the waiting messages in order, until one must wait on or so many
+// tickets have been given in all.
+func (r *Receiver) publish(tickets uint64) error {
 	if r.next == r.expected {
 		return nil
 	}
 	c := &r.Control
 	r.next = max(r.next, r.expected-uint64(r.Slots))
-	for index := r.slotAt(r.next); r.next < r.expected; index, r.next = r.sequence.after(index), r.next+1 {
+	for index := r.slotAt(r.next); r.next < r.expected && r.published < tickets; index, r.next = r.sequence.after(index), r.next+1 {
 		s := &r.slots[index]
 		if !s.waiting {
 			continue

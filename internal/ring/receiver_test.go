@@ -345,6 +345,24 @@ func TestAnswers(t *testing.T) {
 	}
 }
 
+func TestACallingConsumerIsNotGivenWhatIsKnownToBeOverrun(t *testing.T) {
+	w := newWorld(t, 1, oneWrite, 0)
+	w.Polled = false
+	for range 10 {
+		w.send(1, 100)
+		w.step()
+	}
+	m, ok, err := w.Take()
+	if !ok || err != nil || m.Number != 3 || !w.whole(m) {
+		t.Fatalf("%+v, %v", m, err)
+	}
+	w.Answer(m.Ticket, 16)
+	w.Step()
+	if w.expect(Counts{Published: 1, Overrun: 3}); len(w.sends) != 1 || !w.Sending() {
+		t.Errorf("sends: %+v", w.sends)
+	}
+}
+
 func TestTagsWrap(t *testing.T) {
 	w := newWorld(t, 1, Shape{Slots: 2, SlotSize: 16, ReplySize: 16}, 0)
 	for range 1100 {

@@ -71,6 +71,9 @@ func (s *Sender) Next() (slot int, free bool) {
 // Posted reports whether the NIC has been given all of the newest message.
 func (s *Sender) Posted() bool { return s.left == 0 }
 
+// Sending reports whether the NIC still has messages to send.
+func (s *Sender) Sending() bool { return s.completed < s.issued }
+
 // Check refuses a length that no message can have.
 func (s *Sender) Check(length int64) error {
 	if most := s.Lead + s.longestLast(s.mtu); length < s.Lead || length > most {

@@ -23,7 +23,7 @@ const leastLateRun = 16
 // sequence follows a sender that takes the slots in turn.
 type sequence struct {
 	slots   int
-	mtuBits int
+	mtuBits uint8
 	// Every message has from least to most packets.
 	least, most uint32
 	// usual is the packets of every message so far: 0 before the first, and -1 once they differ.
@@ -39,7 +39,7 @@ type sequence struct {
 
 func newSequence(s Shape, mtu int, first uint32, known bool) sequence {
 	q := sequence{
-		slots: s.Slots, mtuBits: bits.TrailingZeros(uint(mtu)), least: uint32(s.pieces()) + 1,
+		slots: s.Slots, mtuBits: uint8(bits.TrailingZeros(uint(mtu))), least: uint32(s.pieces()) + 1,
 		known: known, last: place{s.Slots - 1, (first - 1) & sequenceMask},
 	}
 	q.most = q.packets(uint32(s.longestLast(mtu)))
@@ -48,7 +48,7 @@ func newSequence(s Shape, mtu int, first uint32, known bool) sequence {
 
 // packets returns those of a message whose last write has so many bytes.
 func (q *sequence) packets(lastBytes uint32) uint32 {
-	return q.least + (max(lastBytes, 1)-1)>>q.mtuBits
+	return q.least + (max(lastBytes, 1)-1)>>(q.mtuBits&31)
 }
 
 func (q *sequence) after(slot int) int {

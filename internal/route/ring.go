@@ -24,7 +24,6 @@ type Ring struct {
 	ControlAt uintptr
 
 	*ring.Receiver
-	taken uint64 // the next ticket for a consumer on the CPU
 }
 
 // NewRing makes a ring that is to be connected by hand.
@@ -169,9 +168,8 @@ func (g *Ring) Collect(ctx context.Context, wait bool, room int, put func(int, r
 	g.mutex.Lock()
 	defer g.mutex.Unlock()
 	return g.gather(ctx, wait, room, func(i int) bool {
-		m, ok := g.Control.Look(g.taken)
-		if ok {
-			g.taken++
+		m, ok, err := g.Take()
+		if g.failOn(err); ok {
 			put(i, m)
 		}
 		return ok
@@ -185,7 +183,7 @@ func (g *Ring) Answer(ticket uint64, length int64) error {
 	switch most := g.RingEnd.ReplySize; {
 	case g.err != nil:
 		return g.err
-	case ticket >= g.taken || !g.Holds(ticket):
+	case g.Kernel || !g.Holds(ticket):
 		return fmt.Errorf("%w: the message is not one that is held", ErrInvalid)
 	case length < 0 || length > most:
 		return fmt.Errorf("%w: a reply of %d bytes, and the ring's reply size is %d", ErrInvalid, length, most)

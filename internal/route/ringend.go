@@ -59,6 +59,7 @@ type ringRole interface {
 	Step() (progress bool, err error)
 	// restless reports whether something may happen of which no completion would tell.
 	restless() bool
+	Sending() bool
 	stop()
 	moved() (in, out int64)
 }
@@ -86,7 +87,7 @@ type RingEnd struct {
 	closeOnce   sync.Once
 
 	mutex                 sync.Mutex
-	connected             bool
+	connected, released   bool
 	err                   error
 	sleepers, spareSleeps []signal
 }
@@ -368,6 +369,7 @@ func (e *RingEnd) addTo(t *Totals) {
 func (e *RingEnd) Close() error {
 	err := fs.ErrClosed
 	e.closeOnce.Do(func() {
+		e.linger()
 		err = e.release()
 		e.router.mutex.Lock()
 		defer e.router.mutex.Unlock()
@@ -377,9 +379,21 @@ func (e *RingEnd) Close() error {
 	return err
 }
 
+// linger gives the NIC a bounded time for what it has been told to send, which halting would discard.
+func (e *RingEnd) linger() {
+	ctx, cancel := context.WithTimeout(context.Background(), drainFor)
+	defer cancel()
+	e.mutex.Lock()
+	defer e.mutex.Unlock()
+	_ = e.await(ctx, func() bool { return !e.role.Sending() })
+}
+
 // release needs no mutex once the end has failed, since nothing touches the NIC after that.
 func (e *RingEnd) release() (err error) {
-	e.end(errRingClosed)
+	e.mutex.Lock()
+	e.fail(errRingClosed)
+	e.released = true
+	e.mutex.Unlock()
 	for _, undo := range slices.Backward(e.undo) {
 		err = errors.Join(err, undo())
 	}

@@ -171,5 +171,9 @@ func (e *RingEnd) watch(c *Conn, number int64, gone signal) {
 	defer e.mutex.Unlock()
 	for e.step() && e.sender {
 	}
-	e.fail(cause)
+	if e.err == nil {
+		e.fail(cause)
+		// Messages can still be taken, so hear of what overwrote any before the halt.
+		_, _ = e.role.Step()
+	}
 }

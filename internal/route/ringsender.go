@@ -49,6 +49,7 @@ func (s *RingSender) Step() (progress bool, err error) {
 	return progress, err
 }
 
+func (s *RingSender) Sending() bool          { return s.books.Sending() }
 func (s *RingSender) restless() bool         { return false }
 func (s *RingSender) stop()                  {}
 func (s *RingSender) moved() (in, out int64) { return s.books.AnswerBytes, s.books.Bytes }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
+	"time"
 )
 
 // idleRounds is how many idle rounds a waiter polls between offers of its processor.
@@ -29,7 +30,7 @@ func (e *RingEnd) fail(cause error) {
 
 // failOn ends the ring if work on the NIC has failed.
 func (e *RingEnd) failOn(err error) {
-	if err != nil {
+	if err != nil && e.err == nil {
 		e.fail(cmp.Or(e.nic.portDown(), fmt.Errorf("%w: the ring failed on %s: %w", ErrDisconnected, e.nic.NIC, err)))
 	}
 }
@@ -61,7 +62,8 @@ func (e *RingEnd) step() (progress bool) {
 
 // await works until ready reports true, ctx ends or the end stops. It lets go of the mutex meanwhile.
 func (e *RingEnd) await(ctx context.Context, ready func() bool) error {
-	idleSince, armed := clock(), false
+	var idleSince time.Duration
+	armed := false
 	for idle := 1; ; idle++ {
 		if e.step() {
 			idle, armed = 0, false
@@ -118,7 +120,7 @@ func (e *RingEnd) sleep(ctx context.Context) {
 // one. What came before the end stopped is still handed over.
 func (e *RingEnd) gather(ctx context.Context, wait bool, room int, take func(i int) bool) (n int, err error) {
 	err = e.await(ctx, func() bool {
-		for n < room && e.err != errRingClosed && take(n) {
+		for n < room && !e.released && take(n) {
 			n++
 		}
 		return n > 0 || (!wait || room == 0) && e.usable() == nil

@@ -55,15 +55,35 @@ func LosePackets(t testing.TB, percent float64) (dropped func() int) {
 	t.Cleanup(func() { onBoth("qdisc", "del", "dev", Link, "root") })
 	return func() (total int) {
 		for _, report := range onBoth("-statistics", "qdisc", "show", "dev", Link) {
-			var n int
-			_, count, _ := strings.Cut(report, "(dropped ")
-			if _, err := fmt.Sscanf(count, "%d", &n); err != nil {
-				t.Fatalf("tc reports no drops: %s", report)
-			}
-			total += n
+			total += drops(t, report)
 		}
 		return total
 	}
+}
+
+// DropRoCE drops, as they arrive at the first guest of a pair, the RoCE packets over IPv4 whose
+// sequence number ends in one of the given bytes, until the test ends. It returns a function that
+// counts the packets dropped so far.
+func DropRoCE(t testing.TB, lowBytes ...uint8) (dropped func() int) {
+	t.Helper()
+	Need(t, "pair")
+	script := "qdisc add dev " + Link + " ingress\n"
+	for _, low := range lowBytes {
+		// The number ends after 20 bytes of IP, 8 of UDP and 12 of the transport header.
+		script += fmt.Sprintf("filter add dev %s parent ffff: protocol ip prio 1 u32 "+
+			"match ip protocol 17 0xff match ip dport 4791 0xffff match u8 %d 0xff at 39 action drop\n", Link, low)
+	}
+	Run(t, "sh", "-c", `printf %s "$0" | tc -batch -`, script)
+	t.Cleanup(func() { Run(t, "tc", "qdisc", "del", "dev", Link, "ingress") })
+	return func() int { return drops(t, Run(t, "tc", "-statistics", "qdisc", "show", "dev", Link, "ingress")) }
+}
+
+func drops(t testing.TB, report string) (n int) {
+	_, count, _ := strings.Cut(report, "(dropped ")
+	if _, err := fmt.Sscanf(count, "%d", &n); err != nil {
+		t.Fatalf("tc reports no drops: %s", report)
+	}
+	return n
 }
 
 // patience bounds every wait, so that a hang fails one test and not the whole boot.

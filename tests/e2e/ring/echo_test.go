@@ -150,7 +150,7 @@ func TestRoceKernel(t *testing.T) {
 	for _, name := range []string{"flushed", "read back", "host"} {
 		t.Run(name, func(t *testing.T) {
 			m, ctx := manager(t, "roce"), patient(t)
-			standin.Set(t, standin.Knob("STANDIN_NO_FLUSH"), name == "read back")
+			standin.Set(t, standin.NoFlush, name == "read back")
 			target := must(m.AllocHost(s.options.RingSize()))
 			move := func(to, from uintptr, length int64) { copy(sys.Bytes(to, length), sys.Bytes(from, length)) }
 			if name != "host" {

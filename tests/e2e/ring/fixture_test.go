@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -45,9 +46,11 @@ func expectCounts(t *testing.T, ring *peerlane.Ring, want peerlane.RingCounts) {
 	}
 }
 
-// patient bounds a test's waits, so that a hang fails it and not the whole boot.
+// patience bounds a test's waits, so that a hang fails it and not the whole boot.
+var patience = 2 * time.Minute
+
 func patient(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	t.Cleanup(cancel)
 	return ctx
 }
@@ -72,6 +75,14 @@ func manager(t *testing.T, machine string) *peerlane.Manager {
 	})
 	return m
 }
+
+// again returns the command that runs this test in another process, in which
+// isAgain is true, with some more variables.
+func again(t *testing.T, variables ...string) []string {
+	return append(variables, "RING_TEST_AGAIN=1", must(os.Executable()), "-test.run=^"+t.Name()+"$", "-test.v")
+}
+
+func isAgain() bool { return os.Getenv("RING_TEST_AGAIN") != "" }
 
 func connect(t *testing.T, m *peerlane.Manager) (a, b *peerlane.Conn) {
 	left, right := net.Pipe()
@@ -190,11 +201,11 @@ func (s stream) play(ctx context.Context, sender *peerlane.RingSender, source *p
 }
 
 // view returns a function that reads a ring's slots without asking peerlane:
-// on the rig's GPU, from outside the machine.
+// on the rig's GPU, from outside the machine. The shim's GPU is not the rig's.
 func view(t *testing.T, target *peerlane.Buffer, size int64) func() []byte {
 	if host := target.Bytes(); host != nil {
 		return func() []byte { return host }
-	} else if !standin.Present() {
+	} else if isAgain() {
 		return func() []byte { return standin.CopyOut(t, target.Pointer(), size) }
 	}
 	extents := promises.Extents(t, target.Pointer(), size)

@@ -5,6 +5,7 @@
  *
  * SHIM_OFFERS  holds "dma-buf", "peermem" or both
  * SHIM_DROPS   "writes" to a GPU or "reads" from it move nothing, and report success
+ * SHIM_LACKS   "uc" makes it a NIC without unreliable connections
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -112,6 +113,10 @@ static int our_ibv_dereg_mr(struct ibv_mr *mr)
 static struct ibv_qp *our_ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 {
 	CHECK(!strcmp(getenv("MLX5_SCATTER_TO_CQE") ?: "", "0"));
+	if (attr->qp_type == IBV_QPT_UC && says("SHIM_LACKS", "uc")) {
+		errno = EOPNOTSUPP;
+		return NULL;
+	}
 	return real_ibv_create_qp(pd, attr);
 }
 
