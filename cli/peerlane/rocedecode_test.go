@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -136,6 +137,27 @@ func TestRoceDecodeCommand(t *testing.T) {
 	says(exitFailed, "--json cut.pcap", `"icrc_ok":null`)
 	if got := roceJSON[tshark.Decoded](t, exitFailed, "decode --json cut.pcap"); len(got.Packets) != 1 || got.Error == nil {
 		t.Errorf("%+v", got)
+	}
+}
+
+func TestRoceDecodePrintsJSONForDamagedFiles(t *testing.T) {
+	t.Chdir(t.TempDir())
+	random := rand.New(rand.NewPCG(1, 2))
+	for _, flags := range []string{"--nvqlink --size 24 --vlan 1 --pauses 2", "--op fetch-add --loss 30"} {
+		runRoce(t, 0, "generate -n 4 "+flags+" a.pcapng")
+		whole, _ := os.ReadFile("a.pcapng")
+		for range 60 {
+			file := bytes.Clone(whole)
+			for range 4 {
+				file[100+random.IntN(len(file)-100)] = byte(random.Uint32())
+			}
+			writeCapture(t, "b", file)
+			var out bytes.Buffer
+			run(t.Context(), strings.Fields("peerlane roce decode --packets b"), io.Discard, io.Discard)
+			if run(t.Context(), strings.Fields("peerlane roce decode --json b"), &out, io.Discard); !json.Valid(out.Bytes()) {
+				t.Fatalf("%x gives:\n%s", file, &out)
+			}
+		}
 	}
 }
 

@@ -1,6 +1,7 @@
 package roce
 
 import (
+	"math"
 	"slices"
 	"time"
 )
@@ -24,9 +25,9 @@ type message struct {
 	length  int64
 	endTime time.Duration
 
-	// A read's responses have been seen up to answered, except for the holes.
-	answered int64
-	holes    []hole
+	// A read's responses have been seen up to answered, except for the holes. limit is a later message's number.
+	answered, limit int64
+	holes           []hole
 
 	immediate uint32
 	rpc       RPC
@@ -45,6 +46,10 @@ func (t *tracker) newMessage(f *flow, p *Packet, info *opcodeInfo, psn int64) *m
 	t.waiting++
 	m.QueuePair, m.Operation, m.Frame, m.Start = &f.QueuePair, info.operation, p.Frame, p.Time
 	m.first, m.answered, m.begun, m.length = psn, psn, info.traits&begins != 0, unknownLength
+	m.limit = math.MaxInt64
+	if i := f.pulls.at(psn - 1); i >= 0 {
+		f.pulls[i].limit = min(f.pulls[i].limit, psn)
+	}
 	if p.RETH != nil {
 		m.length = int64(p.RETH.Length)
 	}

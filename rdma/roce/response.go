@@ -30,20 +30,19 @@ func (t *tracker) pull(f *flow, p *Packet, info *opcodeInfo, psn int64) {
 	if p.Order == Retransmitted {
 		m.Retransmitted++
 	}
+	if i+1 < len(f.pulls) {
+		m.limit = f.pulls[i+1].first
+	}
 	f.pulls = slices.Insert(f.pulls, i+1, m)
 }
 
 // endOf returns the number after the last that can answer a pull.
 func (r *requests) endOf(i int) int64 {
 	m := r.pulls[i]
-	end := m.first + r.mostPackets(m.length)
 	if m.ended {
-		end = m.answered
+		return min(m.answered, m.limit)
 	}
-	if i+1 < len(r.pulls) {
-		end = min(end, r.pulls[i+1].first)
-	}
-	return end
+	return min(m.first+r.mostPackets(m.length), m.limit)
 }
 
 // pullAt returns the index of the pull that a number can answer, or -1.
