@@ -180,6 +180,22 @@ func TestALostMessageSpoilsTheSlotThatItMayHaveTouched(t *testing.T) {
 	}
 }
 
+func TestAGapThatMayHideALapSpoilsEverySlot(t *testing.T) {
+	w := newWorld(t, 1, Shape{Slots: 8, SlotSize: 4096, ReplySize: 16}, 0)
+	w.send(1, 3000)
+	w.settle(false)
+	// Their 18 packets could as well have been two messages.
+	for i := range 10 {
+		if packets := w.compose(512 - 256*int64(i/8)); i == 7 {
+			w.deliver(packets[0])
+		}
+	}
+	w.send(1, 100)
+	w.renumbered = true
+	w.settle(true)
+	w.expect(Counts{Published: 2, Lost: 2, Overrun: 1, Withdrawn: 1})
+}
+
 func TestWhatALostMessageLeftHidesNoHoleALapLater(t *testing.T) {
 	for name, late := range map[string]bool{"its immediate was lost": false, "its first packet came last": true} {
 		t.Run(name, func(t *testing.T) {

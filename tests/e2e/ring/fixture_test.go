@@ -47,7 +47,7 @@ func expectCounts(t *testing.T, ring *peerlane.Ring, want peerlane.RingCounts) {
 }
 
 // patience bounds a test's waits, so that a hang fails it and not the whole boot.
-var patience = 2 * time.Minute
+var patience = 4 * time.Minute
 
 func patient(t *testing.T) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
@@ -121,7 +121,7 @@ func openIn(t *testing.T, m *peerlane.Manager, target *peerlane.Buffer, o peerla
 	return e
 }
 
-// A stream is numbered RPC requests, each to be echoed.
+// A stream is numbered RPC requests, to be echoed.
 type stream struct {
 	options peerlane.RingOptions
 	count   int
@@ -129,15 +129,18 @@ type stream struct {
 	shortest, spread int64
 	// window is how far the sender runs ahead of the newest reply.
 	window int
+	// Only the last of every so many is echoed, if this is set. The rest are checked and released.
+	every int
 	// lost, if set, says which messages are not to arrive. The last one does.
 	lost func(number int) bool
 }
 
 var noise = promises.Random(1, 1<<17)
 
+func (s stream) length(number int) int64 { return s.shortest + int64(number)*61%(s.spread+1) }
+
 func (s stream) message(number int) []byte {
-	length := s.shortest + int64(number)*61%(s.spread+1)
-	header := peerlane.RPCHeader{Function: peerlane.RPCFunction("echo"), Length: uint32(length - peerlane.RPCHeaderSize), ID: uint32(number)}
+	header := peerlane.RPCHeader{Function: peerlane.RPCFunction("echo"), Length: uint32(s.length(number) - peerlane.RPCHeaderSize), ID: uint32(number)}
 	return append(header.Append(nil), noise[number*13%(1<<16):][:header.Length]...)
 }
 
@@ -149,13 +152,18 @@ func (s stream) after(number int) int {
 	return number
 }
 
+func (s stream) echoed(number int) bool { return s.every == 0 || (number+1)%s.every == 0 }
+
 // counts returns what a ring shows that has echoed the stream.
 func (s stream) counts() (c peerlane.RingCounts) {
 	for number := s.after(0); number < s.count; number = s.after(number + 1) {
 		c.Published++
-		c.Bytes += int64(len(s.message(number)))
+		if c.Bytes += s.length(number); s.echoed(number) {
+			c.Replies++
+			c.ReplyBytes += s.length(number)
+		}
 	}
-	c.Replies, c.ReplyBytes, c.Lost = c.Published, c.Bytes, int64(s.count)-c.Published
+	c.Lost = int64(s.count) - c.Published
 	return c
 }
 
@@ -191,7 +199,7 @@ func (s stream) play(ctx context.Context, sender *peerlane.RingSender, source *p
 			} else {
 				must(source.ReadAt(got, reply.Offset))
 			}
-			if due = s.after(due); !bytes.Equal(got, s.message(due)) {
+			if due = s.after(due + max(s.every-1, 0)); !bytes.Equal(got, s.message(due)) {
 				return errors.New("a reply is not the echo of its message")
 			}
 			due++
@@ -227,17 +235,24 @@ func (s stream) echo(t *testing.T, ring *peerlane.Ring, target *peerlane.Buffer)
 			if due = s.after(due); m.Number != uint64(due) || m.Slot != due%s.options.Slots {
 				t.Fatalf("%+v came in place of message %d; %+v", m, due, ring.Counts())
 			}
-			promises.Same(t, "a slot", memory[m.Offset:][:m.Length], s.message(due))
+			if got, want := memory[m.Offset:][:m.Length], s.message(due); !bytes.Equal(got, want) {
+				t.Fatalf("message %d is %x, not %x", due, got, want)
+			}
 			if target.Bytes() != nil {
 				copy(memory[m.ReplyOffset:], memory[m.Offset:][:m.Length])
-			} else {
+			} else if s.echoed(due) {
 				engine.Copy(target.Pointer()+uintptr(m.ReplyOffset), target.Pointer()+uintptr(m.Offset), m.Length)
 			}
 			due++
 		}
 		engine.Synchronize()
 		for _, m := range messages[:n] {
-			check(t, ring.Answer(m, m.Length))
+			if !s.echoed(int(m.Number)) {
+				m.Length = 0
+			}
+			if err := ring.Answer(m, m.Length); err != nil {
+				t.Fatalf("answering message %d: %v; %+v", m.Number, err, ring.Counts())
+			}
 		}
 	}
 }

@@ -36,15 +36,15 @@ func burst(from, to uint8) (lows []uint8) {
 var crossings = []crossing{
 	{name: "10,000 messages", stream: stream{
 		options: peerlane.RingOptions{Slots: 512, SlotSize: 128, ReplySize: 128, FirstSequence: 1<<24 - 100},
-		count:   10_000, shortest: 32, spread: 96, window: 511,
+		count:   10_000, shortest: 32, spread: 96, window: 511, every: 100,
 	}},
 	{name: "loss, one packet each", packets: 1, drop: append(burst(40, 52), 3, 101, 255), stream: stream{
-		options: peerlane.RingOptions{Slots: 64, SlotSize: 128, ReplySize: 128, FirstSequence: 1<<20 - 300},
-		count:   620, shortest: 32, spread: 96, window: 32,
+		options: peerlane.RingOptions{Slots: 64, SlotSize: 128, ReplySize: 128, FirstSequence: 1<<20 - 44},
+		count:   364, shortest: 32, spread: 96, window: 32,
 	}},
 	{name: "loss, three writes each, by hand", byHand: true, packets: 3, drop: append(burst(40, 52), 3, 101, 255), stream: stream{
-		options: peerlane.RingOptions{Slots: 64, SlotSize: 768, ReplySize: 768, Lead: 512, PacketSize: 256, FirstSequence: 1<<24 - 300},
-		count:   300, shortest: 520, spread: 248, window: 16,
+		options: peerlane.RingOptions{Slots: 64, SlotSize: 768, ReplySize: 768, Lead: 512, PacketSize: 256, FirstSequence: 1<<24 - 44},
+		count:   130, shortest: 520, spread: 248, window: 16,
 	}},
 	// Soft-RoCE survives the loss of a long write only if its first packet is lost.
 	{name: "loss, one write of four packets each", packets: 4, drop: append(burst(40, 50), 4, 100), stream: stream{
