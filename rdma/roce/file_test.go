@@ -211,8 +211,9 @@ func TestPcapngSectionsAndDrops(t *testing.T) {
 	ng := generate(t, func(t *Traffic) { t.PcapNG = true })
 	drops := func(n uint32) []byte { return block(5, 0, 0, 0, 8<<16|5, n, 0, 0) }
 	names, foreign := block(4, 0), slices.Concat(block(1, 247, 0), block(6, 1, 0, 0, 4, 4, 0))
-	got := decode(t, slices.Concat(ng, drops(2), names, foreign, drops(5), ng, drops(1)), nil)
-	if got.err != nil || got.Packets != 24 || got.OtherFrames != 1 || got.CaptureDropped == nil || *got.CaptureDropped != 6 {
+	large := block(6, append([]uint32{0, 0, 0, 200_000, 200_000}, make([]uint32, 50_000)...)...)
+	got := decode(t, slices.Concat(ng, drops(2), names, foreign, large, drops(5), ng, drops(1)), nil)
+	if got.err != nil || got.Packets != 24 || got.OtherFrames != 2 || got.CaptureDropped == nil || *got.CaptureDropped != 6 {
 		t.Errorf("%v %+v", got.err, got.Summary)
 	}
 }

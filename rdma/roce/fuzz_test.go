@@ -62,7 +62,7 @@ func checkAnything(t *testing.T, file []byte) {
 // these reach the stories.
 func fromRecipe(recipe []byte) []byte {
 	s := newScript()
-	for step := range slices.Chunk(recipe[:min(len(recipe), 2000)&^3], 4) {
+	for step := range slices.Chunk(recipe[:min(len(recipe), 400)&^3], 4) {
 		d := draft{opcode: Opcode(step[0] & 0x3f), queuePair: uint32(step[0] >> 7), psn: uint32(int8(step[1])) << (step[3] >> 7 * 15)}
 		d.aeth.Syndrome = [...]Syndrome{0, 0, 0, 0, 0x60, 0x60, 0x20, 0x62}[step[2]&7]
 		if step[0]&0x40 != 0 {

@@ -17,7 +17,11 @@ const (
 	packetBlock     = 6
 )
 
-const maxInterfaces = 4096
+const (
+	maxInterfaces = 4096
+	// maxBlock leaves a frame room for its options.
+	maxBlock = 2 * MaxFrame
+)
 
 // blocks passes on the pcapng blocks that bear on frames, once their lengths are known to agree.
 // gopacket trusts those lengths, and keeps every name and secret that a file holds.
@@ -82,12 +86,15 @@ func (b *blocks) next() error {
 	case packetBlock, oldPacketBlock:
 		fixed = 28
 	}
-	if length%4 != 0 || length < max(fixed, 8)+4 || fixed > 0 && length > bufferSize {
+	if length%4 != 0 || length < max(fixed, 8)+4 || fixed > 0 && length > maxBlock {
 		return damaged("a block of type %#x claims %d bytes", kind, length)
 	}
 	if fixed == 0 {
 		_, err := b.in.Discard(length)
 		return midBlock(err)
+	}
+	if length > b.in.Size() {
+		b.in = bufio.NewReaderSize(b.in, maxBlock)
 	}
 	block, err := b.in.Peek(length)
 	if err != nil {

@@ -18,8 +18,7 @@ import (
 // MaxFrame is the longest frame that libpcap and Wireshark will write.
 const MaxFrame = 256 << 10
 
-// A buffer holds any block that is worth reading.
-const bufferSize = 2 * MaxFrame
+const bufferSize = 64 << 10
 
 // ErrCutOff matches the error of a file that ends inside a record.
 var ErrCutOff = errors.New("the capture is cut off")
