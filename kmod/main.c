@@ -76,9 +76,12 @@ static int read_acs(struct peerlane_acs *args)
 	/* ACS lies in extended configuration space, which may be out of reach. */
 	if (pci_is_pcie(device) && device->cfg_size < PCI_CFG_SPACE_EXP_SIZE)
 		err = -EIO;
-	/* A device that is powered off or gone reads as all ones. */
+	/*
+	 * As in sysfs, this waits out a reset, during which a read can raise a
+	 * PCIe error. A device that is powered off or gone reads as all ones.
+	 */
 	if (device->acs_cap &&
-	    (pci_read_config_word(device, device->acs_cap + PCI_ACS_CTRL, &control) ||
+	    (pci_user_read_config_word(device, device->acs_cap + PCI_ACS_CTRL, &control) ||
 	     PCI_POSSIBLE_ERROR(control)))
 		err = -EIO;
 	args->redirect = control & (PCI_ACS_RR | PCI_ACS_CR | PCI_ACS_EC);

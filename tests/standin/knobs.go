@@ -24,6 +24,7 @@ const (
 	KillCaller     Knob = "kill_caller"
 	Pagemap        Knob = "pagemap"
 	BusOffset      Knob = "bus_offset"
+	Resetting      Knob = "resetting"
 )
 
 // The libraries' knobs are environment variables, and affect this process and its children.

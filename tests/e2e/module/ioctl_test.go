@@ -10,12 +10,14 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/peerlane/peerlane/internal/sys"
 	"github.com/peerlane/peerlane/tests/rigtest"
+	"github.com/peerlane/peerlane/tests/standin"
 )
 
 func call[T any](fd int, request uintptr, args T) error {
@@ -195,6 +197,21 @@ func TestACSAnswersOnlyWithExtendedSpace(t *testing.T) {
 			wantErrno(t, "ACS of "+name, err, unix.EIO)
 		}
 	}
+}
+
+func TestACSWaitsOutReset(t *testing.T) {
+	d := openDevice(t)
+	// Only root ports have ACS, and they come first.
+	name := devicesOfClass(t, "0604")[0]
+	port, answer := parsePCI(t, name), make(chan error, 1)
+	t.Run("in reset", func(t *testing.T) {
+		standin.Set(t, standin.Resetting, name)
+		go func() { _, err := sys.ACS(d.fd, port); answer <- err }()
+		if time.Sleep(200 * time.Millisecond); len(answer) != 0 {
+			t.Error("the module has read the port")
+		}
+	})
+	check(t, <-answer)
 }
 
 // acsControl returns zero for a function without ACS.

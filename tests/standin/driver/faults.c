@@ -116,6 +116,30 @@ static void bus_offset_undo(void)
 
 FAULT(bus_offset);
 
+/* Keeps users out of a PCI function's configuration space, as a reset does. */
+static struct pci_dev *locked;
+
+static int resetting_apply(const char *text)
+{
+	unsigned int domain, bus, slot, function;
+
+	if (sscanf(text, "%x:%x:%x.%x", &domain, &bus, &slot, &function) != 4)
+		return -EINVAL;
+	locked = pci_get_domain_bus_and_slot(domain, bus, PCI_DEVFN(slot, function));
+	if (!locked)
+		return -ENODEV;
+	pci_cfg_access_lock(locked);
+	return 0;
+}
+
+static void resetting_undo(void)
+{
+	pci_cfg_access_unlock(locked);
+	pci_dev_put(locked);
+}
+
+FAULT(resetting);
+
 /*
  * Makes one call instruction fail. A probe on the caller's side slows nobody
  * else, and reaches functions that cannot be probed themselves.
@@ -176,5 +200,6 @@ void standin_drop_faults(void)
 {
 	fault_clear(&pagemap_fault);
 	fault_clear(&bus_offset_fault);
+	fault_clear(&resetting_fault);
 	fault_clear(&fail_call_fault);
 }
