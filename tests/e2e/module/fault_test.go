@@ -43,7 +43,7 @@ func (d device) useEverything(m memory, peer sys.PCI) error {
 	return err
 }
 
-// Every call of the module into the kernel that can fail is made to, one at a time.
+// Each fallible kernel call that useEverything reaches is made to fail, one at a time.
 func TestEveryStepFailsCleanly(t *testing.T) {
 	const null, enomem = 0, -int(unix.ENOMEM)
 	d := openDevice(t)

@@ -17,7 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/peerlane/peerlane/internal/sys"
-	"github.com/peerlane/peerlane/tests/rigtest"
+	"github.com/peerlane/peerlane/tests/rig/wire"
 	"github.com/peerlane/peerlane/tests/standin"
 )
 
@@ -220,7 +220,7 @@ func TestRandomCalls(t *testing.T) {
 	}
 	setQuota(t, "20")
 	var err error
-	shared.drive, err = unix.Open(rigtest.Spare(t, 0), unix.O_RDONLY|unix.O_DIRECT|unix.O_CLOEXEC, 0)
+	shared.drive, err = unix.Open(wire.DriveLinks+wire.SerialExt4, unix.O_RDONLY|unix.O_DIRECT|unix.O_CLOEXEC, 0)
 	check(t, err)
 	defer unix.Close(shared.drive)
 	balanced := shared.audit()
