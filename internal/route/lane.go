@@ -53,6 +53,8 @@ type lane struct {
 	queued            int     // flights that the drive has
 	settled           bool    // a flight has ended in this step
 	over              []*nvme.Op
+	retries           []retry
+	losses            map[*job]loss
 	yielded           time.Duration
 	staging, relay    holding
 	pipeline
@@ -69,7 +71,7 @@ func newLane(b *Batch, volume *nvme.Volume, s *site) *lane {
 			l.node = node
 		}
 	}
-	l.queue = nvme.NewQueue(l.depth)
+	l.queue, l.losses = nvme.NewQueue(l.depth), map[*job]loss{}
 	return l
 }
 
@@ -86,7 +88,9 @@ func (l *lane) close() {
 	l.queue.Close()
 }
 
-func (l *lane) idle() bool { return l.backlog.first == nil && len(l.spare) == len(l.flights) }
+func (l *lane) idle() bool {
+	return l.backlog.first == nil && len(l.spare) == len(l.flights) && len(l.retries) == 0
+}
 
 func (l *lane) full() bool {
 	return l.starved != nil || l.bytes >= l.maxBytes || len(l.flights)-len(l.spare) == l.depth
@@ -95,7 +99,7 @@ func (l *lane) full() bool {
 // hungry reports whether the lane has more to do than to wait for the drive.
 // One that holds slabs always has: other lanes may be waiting for them.
 func (l *lane) hungry() bool {
-	return l.backlog.first != nil || l.starved != nil || l.staging.count+l.relay.count > 0
+	return l.backlog.first != nil || l.starved != nil || len(l.retries) > 0 || l.staging.count+l.relay.count > 0
 }
 
 // step starts what it can, and deals with what has ended. With wait, it sleeps
@@ -118,6 +122,7 @@ func (l *lane) fill() {
 			l.starved = f
 		}
 	}
+	l.launchRetries()
 	// Some flights end at once. Bounding the round lets their completions out.
 	for planned := 0; l.backlog.first != nil && planned <= l.depth; {
 		if j := l.backlog.first; j.Length == 0 {
@@ -143,26 +148,42 @@ func (l *lane) dequeue() {
 }
 
 func (l *lane) finish(j *job) {
+	if len(l.losses) > 0 {
+		l.recount(j)
+	}
 	j.conclude()
 	l.finished.push(j)
 }
 
-// plan makes a flight from the front of the backlog.
-func (l *lane) plan() *flight {
+func (l *lane) newFlight(g *group) *flight {
 	if len(l.spare) == 0 {
 		f := &flight{op: nvme.Op{Tag: len(l.flights)}}
 		l.flights, l.spare = append(l.flights, f), append(l.spare, f)
 	}
 	f := l.spare[len(l.spare)-1]
 	l.spare = l.spare[:len(l.spare)-1]
-	f.group = l.backlog.first.group
+	f.group = g
+	return f
+}
+
+// add gives the flight the front of a job's range, and returns how much it took.
+func (f *flight) add(j *job, r dmaplan.Range) int64 {
+	n := f.group.planner.Add(&f.Request, r, len(f.jobs))
+	if n > 0 {
+		f.jobs = append(f.jobs, j)
+		j.flying++
+	}
+	return n
+}
+
+// plan makes a flight from the front of the backlog.
+func (l *lane) plan() *flight {
+	f := l.newFlight(l.backlog.first.group)
 	for j := l.backlog.first; j != nil && j.group == f.group; j = l.backlog.first {
-		n := f.group.planner.Add(&f.Request, j.Range, len(f.jobs))
+		n := f.add(j, j.Range)
 		if n == 0 {
 			break
 		}
-		f.jobs = append(f.jobs, j)
-		j.flying++
 		if j.Range = j.After(n); j.Length == 0 {
 			l.dequeue()
 			if l.batch.options.NoMerge {
@@ -201,6 +222,9 @@ func (l *lane) land() {
 	l.queued -= len(l.over)
 	for _, op := range l.over {
 		f := l.flights[op.Tag]
+		if op.Err != nil && l.separate(f) {
+			continue
+		}
 		if op.Write {
 			l.settle(f, op.Done, f.group.file.wrap("write", op.Err))
 			continue
@@ -231,13 +255,22 @@ func (l *lane) settle(f *flight, done int64, err error) {
 		j := f.jobs[s.Index]
 		n := min(max(f.FileOffset+done-s.FileOffset, 0), s.Length)
 		j.Tally.count(f.Route, s.Cause, n)
-		if n < s.Length && j.Err == nil {
-			j.Err = err
+		if n < s.Length {
+			l.lose(j, s.FileOffset+n, s.Length-n, err)
 		}
-		if j.flying--; j.flying == 0 && !j.queued {
-			l.finish(j)
-		}
+		l.touchDown(j)
 	}
+	l.recycle(f)
+}
+
+// touchDown ends one of a job's segments.
+func (l *lane) touchDown(j *job) {
+	if j.flying--; j.flying == 0 && !j.queued {
+		l.finish(j)
+	}
+}
+
+func (l *lane) recycle(f *flight) {
 	if f.slab != nil {
 		f.holding.release(f.slab)
 	}

@@ -74,15 +74,19 @@ func (f *File) extend(ctx context.Context, from, to int64) error {
 		return err
 	}
 	defer f.unlockEdges()
+	if size, err = f.size(); err != nil || to <= size {
+		return err
+	}
 	from = max(from, size)
 	for err = unix.EINTR; err == unix.EINTR; {
 		err = unix.Fallocate(f.fd, 0, from, to-from)
 	}
 	if err == unix.EOPNOTSUPP {
-		if size, err = f.size(); err != nil || to <= size {
-			return err
-		}
 		err = unix.Ftruncate(f.fd, to)
+	} else if err != nil {
+		// It keeps the blocks that it got before it failed, which may be all there are.
+		// Truncating would also cut off what others have written beyond this range.
+		_ = unix.Fallocate(f.fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, from, to-from)
 	}
 	return f.wrap("write", err)
 }

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -47,14 +48,14 @@ func (p *pair) proveReads(ctx context.Context, f *File, s *site, from, to int64)
 	}
 	samples, err := f.Volume.Locate(f.main, from, to-from, false)
 	if err != nil {
-		return unproven(ctx, f, err)
+		return unreadable(ctx, f, err)
 	}
 	t := trial{site: s, file: f.queued}
 	defer t.end()
 	for _, sample := range samples {
 		if known := &p.proofs[sample.Drive].read; known.Load() == nil {
 			if err := t.decide(ctx, known, t.read, sample, "a test read from "+f.Volume.Drives[sample.Drive].Name+" into"); err != nil {
-				return unproven(ctx, f, err)
+				return unreadable(ctx, f, err)
 			}
 		}
 	}
@@ -66,10 +67,23 @@ func (p *pair) proveReads(ctx context.Context, f *File, s *site, from, to int64)
 	var zeros atomic.Pointer[outcome]
 	unit := f.readLimits.OffsetAlign
 	if err := t.decide(ctx, &zeros, t.read, nvme.Sample{Offset: alignDown(from, unit), Length: unit}, "a test read of a hole into"); err != nil {
-		return unproven(ctx, f, err)
+		return unreadable(ctx, f, err)
 	}
 	return zeros.Load().obstacle, nil
 }
+
+// unreadable answers for a read whose proof could not be run. Its sample is
+// part of the range, so a fault of the storage is the read's own.
+func unreadable(ctx context.Context, f *File, err error) (*Reason, error) {
+	if fault := storageFault(err); fault != nil {
+		return nil, f.wrap("read", fault)
+	}
+	return unproven(ctx, f, err)
+}
+
+// unwritableFor is how long a write proof that could not be run is left alone.
+// A full disk may have room again, but is slow to ask.
+const unwritableFor = time.Second
 
 // proveWrites proves every drive of the volume in both directions, on an
 // unnamed file beside f, so that no failure can harm the user's data.
@@ -88,8 +102,13 @@ func (p *pair) proveWrites(ctx context.Context, f *File, s *site) (*Reason, erro
 	if err == nil {
 		err = errors.New("a temporary file does not reach every drive")
 	}
+	// Staging may still work, as an overwrite does on a full disk, but p2p has no other way.
+	if fault := storageFault(err); fault != nil && f.router.config.OnlyPeer {
+		return nil, f.wrap("write", fault)
+	}
 	failure, err = unproven(ctx, f, err)
 	p.unwritable.Store(failure)
+	time.AfterFunc(unwritableFor, func() { p.unwritable.CompareAndSwap(failure, nil) })
 	return failure, err
 }
 
@@ -103,6 +122,12 @@ func (p *pair) tryWrites(ctx context.Context, f *File, s *site) error {
 	}
 	scratch, err := os.OpenFile(filepath.Dir(path), unix.O_TMPFILE|unix.O_RDWR|unix.O_EXCL|unix.O_DIRECT, 0o600)
 	if err != nil {
+		// ext4 turns read-only when its drive fails. A directory that is merely
+		// mounted so, around a file that is not, stays an obstacle.
+		var stat unix.Statfs_t
+		if unix.Fstatfs(f.fd, &stat) == nil && stat.Flags&unix.ST_RDONLY != 0 {
+			return errTurnedReadOnly
+		}
 		return fmt.Errorf("no temporary file for a test write: %w", err)
 	}
 	defer scratch.Close()
@@ -136,7 +161,7 @@ func unproven(ctx context.Context, f *File, err error) (*Reason, error) {
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}
-	return reasonf(CodeUnproven, "the proof for %s could not be run: %v", f.Volume.Name, err), nil
+	return reasonf(CodeUnproven, "the proof for %s could not be run: %v", f.Volume.Name, f.explain(err)), nil
 }
 
 // trial holds what proofs work with: a block of the GPU, and host memory.
@@ -198,14 +223,15 @@ func (t *trial) transfer(sample nvme.Sample, address uintptr, write bool) (int64
 }
 
 // undecided filters the error of a peer-to-peer step whose twin in host memory
-// has just worked. Unless it passes with time, the path is at fault, and trying
-// again would only provoke more PCIe errors.
-func undecided(err error) error {
+// has just worked. Unless it passes with time, or the twin now fails too, the
+// path is at fault, and trying again would only provoke more PCIe errors.
+func (t *trial) undecided(err error, sample nvme.Sample, write bool) error {
 	switch err {
 	case io.ErrUnexpectedEOF, unix.ENOMEM, unix.ENOSPC, unix.EDQUOT:
 		return err
 	}
-	return nil
+	_, err = t.transfer(sample, t.host.address+gotAt, write)
+	return err
 }
 
 func (t *trial) bytes(at uintptr, length int64) []byte { return sys.Bytes(t.host.address+at, length) }
@@ -231,7 +257,7 @@ func (t *trial) read(sample nvme.Sample) (bool, error) {
 			return false, err
 		}
 		if _, err := t.transfer(sample, t.gpu.address, false); err != nil {
-			return false, undecided(err)
+			return false, t.undecided(err, sample, false)
 		}
 		if err := t.site.device.FlushPeerWrites(); err != nil {
 			return false, err
@@ -266,7 +292,7 @@ func (t *trial) write(sample nvme.Sample) (bool, error) {
 		write   bool
 	}{{t.host.address + gotAt, true}, {t.gpu.address, true}, {t.host.address + gotAt, false}} {
 		if _, err := t.transfer(sample, step.address, step.write); err != nil && step.address == t.gpu.address {
-			return false, undecided(err)
+			return false, t.undecided(err, sample, true)
 		} else if err != nil {
 			return false, err
 		}
