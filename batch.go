@@ -42,8 +42,8 @@ type Completion struct {
 // a queue of its own, so a slow drive does not hold up the others.
 //
 // Requests run and complete in any order. Those of one call that share a file
-// and a buffer, and are neighbours in the file, become one read or write; they
-// then also share its failure. Keep a batch for reuse: once it has grown, it
+// and a buffer, and are neighbours in the file, become one read or write; if that
+// fails, each is tried by itself. Keep a batch for reuse: once it has grown, it
 // allocates nothing.
 type Batch struct{ batch *route.Batch }
 

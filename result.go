@@ -81,7 +81,8 @@ func Obstacle(err error) (reason Reason, ok bool) {
 
 // Result says what a transfer moved, and which way.
 type Result struct {
-	// Bytes counts what arrived, even if the transfer failed.
+	// Bytes counts what arrived, even if the transfer failed. For a file, they
+	// are then the first of the range, and later ones may have changed too.
 	Bytes  int64
 	Routes Routes
 

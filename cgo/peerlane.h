@@ -298,7 +298,7 @@ struct peerlane_result {
 	uint64_t tag;
 	int32_t status;    /* PEERLANE_OK, PEERLANE_EOF or an error */
 	int32_t sys_errno; /* after an error, the nearest system error; else 0 */
-	/* What arrived. After an error these need not be the range's first bytes. */
+	/* What arrived. After an error on a file, these are the range's first bytes. */
 	uint64_t bytes;
 	uint64_t routes[PEERLANE_MAX_ROUTES]; /* the same bytes, by route */
 	uint64_t latency_ns;                  /* from submission; only in collected results */

@@ -217,7 +217,7 @@ func (f *File) wrap(op string, err error) error {
 	if err == nil || err == io.EOF {
 		return err
 	}
-	return &fs.PathError{Op: op, Path: f.Name, Err: err}
+	return &fs.PathError{Op: op, Path: f.Name, Err: f.explain(err)}
 }
 
 func (f *File) size() (int64, error) {
