@@ -44,12 +44,18 @@ type prober struct {
 	// Numbers: the next whose slot is to be marked for the lap after, and the next to be read back.
 	toMark, toRead uint64
 	// The job under way has left work requests to go.
-	number  uint64
+	job
 	marking bool
 	left    int
 
 	issued, completed uint64
-	ends              [ProbeDepth]uint64 // the number whose reading each request ends, or 0
+	ends              [ProbeDepth]job // the reading that each request ends, or number 0
+}
+
+// job names a message and its slot.
+type job struct {
+	number uint64
+	index  int
 }
 
 func newProber(r *Receiver) *prober {
@@ -89,16 +95,16 @@ func (p *prober) admits(s *slot) bool {
 func (p *prober) choose() bool {
 	lapAgo := p.expected - p.count()
 	for p.toRead = max(p.toRead, lapAgo); p.toRead < p.expected; {
-		number := p.toRead
-		if p.toRead++; p.slots[number%p.count()].waiting {
-			p.number, p.marking, p.left = number, false, p.reads
+		next := job{p.toRead, p.slotAt(p.toRead)}
+		if p.toRead++; p.slots[next.index].waiting {
+			p.job, p.marking, p.left = next, false, p.reads
 			return true
 		}
 	}
-	if p.toMark = max(p.toMark, lapAgo); p.toMark >= p.markable() || p.slots[p.toMark%p.count()].live() {
+	if p.toMark = max(p.toMark, lapAgo); p.toMark >= p.markable() || p.slots[p.slotAt(p.toMark)].live() {
 		return false
 	}
-	p.number, p.marking, p.left = p.toMark, true, p.pieces
+	p.job, p.marking, p.left = job{p.toMark, p.slotAt(p.toMark)}, true, p.pieces
 	return true
 }
 
@@ -117,36 +123,37 @@ func (p *prober) issue() error {
 
 func (p *prober) prepare(w *verbs.Work) {
 	p.left--
-	index, end := p.number%p.count(), &p.ends[p.issued%ProbeDepth]
+	end := &p.ends[p.issued%ProbeDepth]
 	p.issued++
-	*w, *end = verbs.Work{
-		ID: kindProbe | p.issued, Opcode: verbs.Read, Length: markSize,
-		Address: p.Scratch.Address + (index*uint64(p.reads)+uint64(p.left))*markSize, Key: p.Scratch.Key,
-		RemoteAddress: p.ProbeConfig.Slots.Address + index*uint64(p.SlotSize) + uint64(p.left)*uint64(p.PacketSize),
-		RemoteKey:     p.ProbeConfig.Slots.Key,
-	}, 0
-	switch {
-	case p.marking:
+	w.ID, w.Flags, w.Immediate, end.number = kindProbe|p.issued, 0, 0, 0
+	w.RemoteAddress = p.ProbeConfig.Slots.Address + uint64(int64(p.index)*p.SlotSize+int64(p.left)*p.PacketSize)
+	w.RemoteKey = p.ProbeConfig.Slots.Key
+	if p.marking {
 		w.Opcode = verbs.Write
-		p.Scratch.from(w, uint64(len(p.Words)-1)*markSize, markSize)
-		if p.left == 0 {
+		if p.Scratch.from(w, uint64(len(p.Words)-1)*markSize, markSize); p.left == 0 {
 			p.toMark++
 		}
-	case p.left == 0:
-		*end, w.Flags = p.number, verbs.Signaled
+		return
+	}
+	w.Opcode, w.Length = verbs.Read, markSize
+	w.Address, w.Key = p.Scratch.Address+uint64(p.index*p.reads+p.left)*markSize, p.Scratch.Key
+	if p.left == 0 {
+		*end, w.Flags = p.job, verbs.Signaled
 	}
 }
 
 // complete judges the messages whose words have come back.
 func (p *prober) complete(upTo uint64) {
 	for ; p.completed < upTo; p.completed++ {
-		number := p.ends[p.completed%ProbeDepth]
-		index := int(number % p.count())
-		s := &p.slots[index]
-		if number == 0 || !s.waiting || s.number != number {
+		read := &p.ends[p.completed%ProbeDepth]
+		if read.number == 0 {
 			continue
 		}
-		if s.unchecked = false; slices.Contains(p.Words[index*p.reads:][:p.pieces], p.Mark) {
+		s := &p.slots[read.index]
+		if !s.waiting || s.number != read.number {
+			continue
+		}
+		if s.unchecked = false; slices.Contains(p.Words[read.index*p.reads:][:p.pieces], p.Mark) {
 			s.waiting = false
 			p.Counts.Lost++
 			p.Counts.Incomplete++

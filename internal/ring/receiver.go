@@ -98,6 +98,7 @@ func NewReceiver(c ReceiverConfig) *Receiver {
 		ReceiverConfig: c, slots: make([]slot, c.Slots), expected: uint64(c.Slots), next: uint64(c.Slots),
 		slotOf: make([]int16, entries), sentFrom: make([]int16, entries), answers: make([]answer, 0, entries),
 	}
+	r.sequence.last.slot = c.Slots - 1
 	if c.Probe != nil {
 		r.prober = newProber(r)
 	}
