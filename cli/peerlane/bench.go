@@ -38,7 +38,7 @@ func benchCommand() *cli.Command {
 			ArgsUsage: "FILE...",
 			Flags:     benchFlags("256M"),
 			Action:    func(c *cli.Context) error { return benchFiles(c, true) },
-		}, benchRDMACommand()},
+		}, benchRDMACommand(), benchRingCommand()},
 	}
 }
 

@@ -32,26 +32,47 @@ func benchRDMACommand() *cli.Command {
 	}
 }
 
-func benchRDMA(c *cli.Context) error {
-	serving, address := c.IsSet("listen"), c.Args().First()
+// whichEnd tells a benchmark's server from its client, and refuses the flags of the other.
+func whichEnd(c *cli.Context, servers, clients []string) (serving bool, address string, err error) {
+	serving, address = c.IsSet("listen"), c.Args().First()
 	if serving && c.NArg() != 0 || !serving && c.NArg() != 1 {
-		return usagef("give either --listen ADDR or the ADDR of an end that listens")
+		return false, "", usagef("give either --listen ADDR or the ADDR of an end that listens")
 	}
-	foreign := []string{"max-size"}
 	if serving {
-		address, foreign = c.String("listen"), []string{"op", "latency", "size", "depth", "seconds"}
+		return true, c.String("listen"), refuseFlags(c, clients...)
 	}
-	for _, flag := range foreign {
+	return false, address, refuseFlags(c, servers...)
+}
+
+func refuseFlags(c *cli.Context, flags ...string) error {
+	for _, flag := range flags {
 		if c.IsSet(flag) {
 			return usagef("--%s belongs at the other end", flag)
 		}
 	}
+	return nil
+}
+
+func benchDuration(c *cli.Context) (time.Duration, error) {
 	seconds := c.Float64("seconds")
+	if !(seconds >= 0.001 && seconds <= maxBenchSeconds) {
+		return 0, usagef("--seconds %v is not between 0.001 and %d", seconds, maxBenchSeconds)
+	}
+	return time.Duration(seconds * float64(time.Second)), nil
+}
+
+func benchRDMA(c *cli.Context) error {
+	serving, address, err := whichEnd(c, []string{"max-size"}, []string{"op", "latency", "size", "depth", "seconds"})
+	if err != nil {
+		return err
+	}
 	// To the library, zero means the default.
 	if c.IsSet("size") && sizeOf(c, "size") == 0 || c.IsSet("depth") && c.Int("depth") == 0 || sizeOf(c, "max-size") == 0 {
 		return usagef("--size, --depth and --max-size cannot be 0")
-	} else if !(seconds >= 0.001 && seconds <= maxBenchSeconds) {
-		return usagef("--seconds %v is not between 0.001 and %d", seconds, maxBenchSeconds)
+	}
+	duration, err := benchDuration(c)
+	if err != nil {
+		return err
 	}
 	m, err := newMeeting(c, benchService, address)
 	if err != nil {
@@ -61,7 +82,7 @@ func benchRDMA(c *cli.Context) error {
 
 	options := bench.RDMAOptions{
 		Conn: m.options, Op: c.String("op"), Latency: c.Bool("latency"), Size: sizeOf(c, "size"),
-		Duration: time.Duration(seconds * float64(time.Second)), MaxSize: sizeOf(c, "max-size"),
+		Duration: duration, MaxSize: sizeOf(c, "max-size"),
 	}
 	options.Conn.Depth = c.Int("depth")
 	var result *bench.RDMAResult

@@ -36,13 +36,33 @@ func (h *histogram) merge(other *histogram) {
 	h.longest = max(h.longest, other.longest)
 }
 
+// edge returns the fewest nanoseconds that fall in a bucket.
+func edge(bucket int) uint64 {
+	shift := max(bucket>>fineBits-1, 0)
+	return uint64(bucket-shift<<fineBits) << shift
+}
+
+// bins cuts each power of two in four, and leaves out what is empty.
+func (h *histogram) bins() (bins []Bin) {
+	const width = 1 << fineBits / 4
+	for first := 0; first < len(h.buckets); first += width {
+		bin := Bin{Least: float64(edge(first)) / 1e9, Below: float64(edge(first+width)) / 1e9}
+		for _, n := range h.buckets[first : first+width] {
+			bin.Count += n
+		}
+		if bin.Count > 0 {
+			bins = append(bins, bin)
+		}
+	}
+	return bins
+}
+
 // quantile returns the middle of the bucket that holds the given rank.
 func (h *histogram) quantile(q float64) time.Duration {
 	left := int64(math.Ceil(q * float64(h.count)))
 	for i, n := range h.buckets {
 		if left -= n; left <= 0 {
-			shift := max(i>>fineBits-1, 0)
-			return min(time.Duration(i-shift<<fineBits)<<shift+1<<shift/2, h.longest)
+			return min(time.Duration(edge(i)+(edge(i+1)-edge(i))/2), h.longest)
 		}
 	}
 	return h.longest
@@ -52,6 +72,6 @@ func (h *histogram) latency() Latency {
 	return Latency{
 		Mean: h.sum / float64(h.count) / 1e9, Max: h.longest.Seconds(),
 		P50: h.quantile(0.5).Seconds(), P90: h.quantile(0.9).Seconds(),
-		P99: h.quantile(0.99).Seconds(), P999: h.quantile(0.999).Seconds(),
+		P99: h.quantile(0.99).Seconds(), P999: h.quantile(0.999).Seconds(), P9999: h.quantile(0.9999).Seconds(),
 	}
 }

@@ -28,18 +28,28 @@ type end struct {
 	result   RDMAResult
 }
 
-// atEnd connects, does one end's part, and makes the result.
-func atEnd(ctx context.Context, m *peerlane.Manager, meet func() (net.Conn, error), o peerlane.ConnOptions, part func(*end) (score, error)) (*RDMAResult, error) {
+// converse makes a connection, and ends it after work.
+func converse(ctx context.Context, m *peerlane.Manager, meet func() (net.Conn, error), o peerlane.ConnOptions, work func(*peerlane.Conn) error) error {
 	stream, err := meet()
 	if err != nil {
-		return nil, err
+		return err
 	}
+	conn, err := m.Connect(ctx, stream, &o)
+	if err != nil {
+		return err
+	}
+	return control.End(conn, work(conn))
+}
+
+// atEnd connects, does one end's part, and makes the result.
+func atEnd(ctx context.Context, m *peerlane.Manager, meet func() (net.Conn, error), o peerlane.ConnOptions, part func(*end) (score, error)) (*RDMAResult, error) {
 	e := &end{manager: m, gpu: o.GPU}
-	if e.conn, err = m.Connect(ctx, stream, &o); err != nil {
-		return nil, err
-	}
-	s, err := part(e)
-	err = control.End(e.conn, err)
+	var s score
+	err := converse(ctx, m, meet, o, func(conn *peerlane.Conn) (err error) {
+		e.conn = conn
+		s, err = part(e)
+		return err
+	})
 	if e.buffer != nil {
 		e.buffer.Close()
 	}
@@ -70,13 +80,8 @@ func (e *end) prepare(ctx context.Context, w workload, server bool) (err error) 
 	}
 	if e.gpu >= 0 {
 		e.result.GPU = new(e.gpu)
-		if e.buffer, err = e.manager.Alloc(ctx, e.gpu, length); err == nil {
-			err = wipe(e.buffer)
-		}
-	} else if err = fitsHost(length); err == nil {
-		e.buffer, err = e.manager.AllocHost(length)
 	}
-	if err != nil {
+	if e.buffer, err = allocate(ctx, e.manager, e.gpu, length); err != nil {
 		return err
 	}
 	var options peerlane.RegionOptions
@@ -113,15 +118,27 @@ func (e *end) prepare(ctx context.Context, w workload, server bool) (err error) 
 // arrivalOffset keeps what arrives off the cache lines of what leaves.
 func arrivalOffset(size int64) int64 { return (size + 4095) &^ 4095 }
 
-// wipe keeps what a GPU's memory held before from going out on the wire.
-func wipe(b *peerlane.Buffer) error {
-	zeros := make([]byte, min(b.Size(), 2<<20))
-	for at := int64(0); at < b.Size(); at += int64(len(zeros)) {
-		if _, err := b.WriteAt(zeros[:min(int64(len(zeros)), b.Size()-at)], at); err != nil {
-			return err
+// allocate returns zeros, on a GPU or for -1 in host memory: what a GPU's memory
+// held before must not go out on the wire.
+func allocate(ctx context.Context, m *peerlane.Manager, gpu int, size int64) (*peerlane.Buffer, error) {
+	if gpu < 0 {
+		if err := fitsHost(size); err != nil {
+			return nil, err
+		}
+		return m.AllocHost(size)
+	}
+	b, err := m.Alloc(ctx, gpu, size)
+	if err != nil {
+		return nil, err
+	}
+	zeros := make([]byte, min(size, 2<<20))
+	for at := int64(0); at < size; at += int64(len(zeros)) {
+		if _, err := b.WriteAt(zeros[:min(int64(len(zeros)), size-at)], at); err != nil {
+			b.Close()
+			return nil, err
 		}
 	}
-	return nil
+	return b, nil
 }
 
 // metered records what the process spends on work.

@@ -55,12 +55,22 @@ type File struct {
 // Latency is the time from a request's submission to its completion, in
 // seconds. Percentiles are right to within 1%.
 type Latency struct {
-	Mean float64 `json:"mean"`
-	P50  float64 `json:"p50"`
-	P90  float64 `json:"p90"`
-	P99  float64 `json:"p99"`
-	P999 float64 `json:"p99_9"`
-	Max  float64 `json:"max"`
+	Mean  float64 `json:"mean"`
+	P50   float64 `json:"p50"`
+	P90   float64 `json:"p90"`
+	P99   float64 `json:"p99"`
+	P999  float64 `json:"p99_9"`
+	P9999 float64 `json:"p99_99"`
+	Max   float64 `json:"max"`
+
+	_ struct{}
+}
+
+// Bin counts the latencies from Least seconds up to, but not including, Below.
+type Bin struct {
+	Least float64 `json:"least"`
+	Below float64 `json:"below"`
+	Count int64   `json:"count"`
 
 	_ struct{}
 }

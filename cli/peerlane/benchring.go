@@ -1,0 +1,153 @@
+package main
+
+import (
+	"bufio"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/peerlane/peerlane"
+	"github.com/peerlane/peerlane/diag/bench"
+)
+
+func benchRingCommand() *cli.Command {
+	shared := slices.DeleteFunc(peerFlags(""), func(f cli.Flag) bool { return f.Names()[0] == "queue-pairs" })
+	return &cli.Command{
+		Name:  "ring",
+		Usage: "play an instrument at a set rate, and measure round trips through a ring",
+		Description: "The end with the ring waits with --listen ADDR. The instrument names that ADDR and chooses the work.\n" +
+			"Both need the same token, and each keeps a core busy. RDMA traffic is not encrypted.",
+		ArgsUsage: "[ADDR]",
+		Flags: append(append([]cli.Flag{listenFlag()}, shared...),
+			&cli.Float64Flag{Name: "rate", Usage: "send `N` messages a second", Value: 10_000},
+			sizeFlag("size", "put `N` bytes in each message and reply", "32", 32),
+			&cli.IntFlag{Name: "slots", Usage: "use a ring of `N` slots", Value: 1024},
+			&cli.BoolFlag{Name: "reliable", Usage: "use a reliable connection", DisableDefaultText: true},
+			&cli.Float64Flag{Name: "seconds", Aliases: []string{"D"}, Usage: "run for `N` seconds", Value: 5},
+			&cli.BoolFlag{Name: "by-hand", Usage: "play against your own ring: print this end's endpoint, and read the ring's from standard input", DisableDefaultText: true},
+		),
+		Action: func(c *cli.Context) error {
+			result, err := benchRing(c)
+			if errors.Is(err, bench.ErrOptions) {
+				return usageError{err}
+			} else if err != nil {
+				return err
+			}
+			return printBenchRing(c, result)
+		},
+	}
+}
+
+func benchRing(c *cli.Context) (*bench.RingResult, error) {
+	o := bench.RingOptions{Rate: c.Float64("rate"), Size: sizeOf(c, "size"), Slots: c.Int("slots"), Reliable: c.Bool("reliable")}
+	// To the library, zero means the default.
+	if o.Rate == 0 || o.Size == 0 || o.Slots == 0 {
+		return nil, usagef("--rate, --size and --slots cannot be 0")
+	}
+	var err error
+	if o.Duration, err = benchDuration(c); err != nil {
+		return nil, err
+	}
+	ringFlags := []string{"gpu", "route"}
+	if c.Bool("by-hand") {
+		if err := refuseFlags(c, append(ringFlags, "listen")...); err != nil {
+			return nil, err
+		}
+		return benchRingByHand(c, o)
+	}
+	serving, address, err := whichEnd(c, ringFlags, []string{"rate", "size", "slots", "reliable", "seconds"})
+	if err != nil {
+		return nil, err
+	}
+	m, err := newMeeting(c, "bench ring", address)
+	if err != nil {
+		return nil, err
+	}
+	defer m.manager.Close()
+	if o.Conn = m.options; serving {
+		return bench.ServeRing(c.Context, m.manager, m.accept, o)
+	}
+	m.options.GPU = -1
+	return bench.RunRing(c.Context, m.manager, m.dial, o)
+}
+
+func benchRingByHand(c *cli.Context, o bench.RingOptions) (_ *bench.RingResult, err error) {
+	if c.NArg() != 0 {
+		return nil, usagef("--by-hand takes no ADDR")
+	}
+	if o.Conn, err = connOptions(c); err != nil {
+		return nil, err
+	}
+	m, err := newManager(c)
+	if err != nil {
+		return nil, err
+	}
+	defer m.Close()
+	return bench.RunRingByHand(c.Context, m, func(own peerlane.RingEndpoint) (peerlane.RingEndpoint, error) {
+		fmt.Fprintln(c.App.ErrWriter, "connect the ring to this endpoint, then enter the ring's:")
+		if err := json.NewEncoder(c.App.ErrWriter).Encode(own); err != nil {
+			return own, err
+		}
+		var theirs peerlane.RingEndpoint
+		read := make(chan error, 1)
+		go func() { read <- json.NewDecoder(io.LimitReader(c.App.Reader, 4096)).Decode(&theirs) }()
+		select {
+		case <-c.Context.Done():
+			return own, c.Context.Err()
+		case err := <-read:
+			if err != nil {
+				err = fmt.Errorf("the ring's endpoint must be JSON like the line above: %w", err)
+			}
+			return theirs, err
+		}
+	}, o)
+}
+
+func printBenchRing(c *cli.Context, r *bench.RingResult) error {
+	if c.Bool("json") {
+		return printJSON(c, r)
+	}
+	out := bufio.NewWriter(c.App.Writer)
+	fmt.Fprintf(out, "%d messages of %s in %s, through %d slots; %d unanswered\n", r.Messages, humanSize(r.Size), humanSeconds(r.Seconds), r.Slots, r.Unanswered)
+	fmt.Fprintf(out, "  rate        %.0f a second, of %.0f asked for\n", r.MessagesPerSecond, r.Rate)
+	l := r.Latency
+	fmt.Fprintf(out, "  round trip  mean %s, p50 %s, p90 %s, p99 %s, p99.9 %s, p99.99 %s, max %s\n", humanSeconds(l.Mean),
+		humanSeconds(l.P50), humanSeconds(l.P90), humanSeconds(l.P99), humanSeconds(l.P999), humanSeconds(l.P9999), humanSeconds(l.Max))
+	if r.Messages-r.Unanswered < 10_000 {
+		fmt.Fprintln(out, "              with under 10,000 replies, p99.99 is only the maximum")
+	}
+	printHistogram(out, r.Histogram)
+
+	info := r.Instrument
+	if ring := r.Ring; ring != nil {
+		n := ring.Counts
+		fmt.Fprintf(out, "ring in %s, %s: %d published, %d lost, %d late, %d overrun, with the warm-up\n",
+			memoryName(ring.GPU), printable(string(ring.Route)), n.Published, n.Lost, n.Late, n.Overrun)
+		info = ring.RingInfo
+	}
+	printPath(out, info.Path, 1, info.Means, info.Reasons, nil)
+	if info.Reliable {
+		fmt.Fprintf(out, "the connection is reliable: %s\n", printable(info.WhyReliable))
+	}
+	return out.Flush()
+}
+
+// printHistogram draws bars by the logarithm of the count, or the tail would have none.
+func printHistogram(out io.Writer, bins []bench.Bin) {
+	var total, most, sum int64
+	for _, bin := range bins {
+		total, most = total+bin.Count, max(most, bin.Count)
+	}
+	for _, bin := range bins {
+		sum += bin.Count
+		bar := math.Ceil(30 * math.Log1p(float64(bin.Count)) / math.Log1p(float64(most)))
+		fmt.Fprintf(out, "  %9s to %-9s %10d %9.4f%%  %s\n", humanSeconds(bin.Least), humanSeconds(bin.Below), bin.Count,
+			100*float64(sum)/float64(total), strings.Repeat("█", int(bar)))
+	}
+}
