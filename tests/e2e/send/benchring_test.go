@@ -50,7 +50,7 @@ func TestRoceBenchRingByHand(t *testing.T) {
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
 	var stdout strings.Builder
-	command := exec.CommandContext(ctx, "peerlane", "bench", "ring", "--by-hand", "--timeout", "60", "--rate", "100", "--slots", "64", "-D", "0.3")
+	command := exec.CommandContext(ctx, "peerlane", "bench", "ring", "--by-hand", "--timeout", "60", "--rate", "50", "--slots", "64", "-D", "1")
 	command.Stdout = &stdout
 	stdin, stderr := must(command.StdinPipe()), bufio.NewReader(must(command.StderrPipe()))
 	if err := command.Start(); err != nil {
