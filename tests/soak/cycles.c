@@ -78,20 +78,23 @@ static bool is_stamped(const uint64_t *words, long bytes, uint64_t mark)
 	return !bytes || (words[0] == mark && !memcmp(words, words + 1, bytes - sizeof(*words)));
 }
 
-/* Returns how many reads landed. Each must have landed whole, or not at all. */
+/*
+ * Returns how many reads landed whole. A kill stops the kernel from taking more of a buffer's pages,
+ * so a read that it may have interrupted can end after any page.
+ */
 static int check_zone(const struct plan *plan, const uint64_t *zone, uint64_t mark, bool transferred)
 {
 	int landed = 0;
 
 	for (int slot = 0; slot <= SLOW_READS; slot++, zone += WORDS(SLOT)) {
-		long length = plan->reads[slot].length;
+		long whole = plan->reads[slot].length, length = !slot && transferred ? whole : 0;
 
-		if (zone[0] == mark && (slot || !transferred))
-			length = 0;
+		while (length < whole && zone[WORDS(length)] != mark)
+			length += PAGE;
 		if (memcmp(zone, source + WORDS(plan->reads[slot].from), length) ||
 		    !is_stamped(zone + WORDS(length), SLOT - length, mark))
 			errx(1, "cycle %ld: wrong bytes in slot %d", plan->number, slot);
-		landed += length > 0;
+		landed += length == whole;
 		count->bytes += length;
 	}
 	return landed;

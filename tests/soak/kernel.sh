@@ -17,6 +17,8 @@ build() {
 	local lost release
 	rm -f "$dir/options"
 	scripts/setup.sh packages bc:bc bison:bison flex:flex
+	# This file serves only TCP, and in later 6.12 releases does not link without it.
+	sed -i 's/ request_sock\.o//' "$source/net/core/Makefile"
 	kbuild KCONFIG_ALLCONFIG="$wanted" allnoconfig
 	if lost=$(options | grep -vxFf "$dir/headers/.config"); then
 		printf 'soak: the kernel configuration lost these options:\n%s\n' "$lost"
