@@ -82,6 +82,10 @@ func buildInitramfs(o options, p parts, blank bool) ([]byte, error) {
 	if o.kernel != soakKernel {
 		names = append(names, raidModules...)
 	}
+	if o.kernel == newestKernel {
+		// Its Soft-RoCE has no use for this module, which is gone.
+		names = slices.DeleteFunc(names, func(name string) bool { return name == "crc32_generic" })
+	}
 	modules, err := resolveModules(p, names)
 	if err != nil {
 		return nil, err

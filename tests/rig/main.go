@@ -21,9 +21,9 @@ import (
 // statusRigFailed is what timeout(1) and env(1) return for their own failures.
 const statusRigFailed = 125
 
-const defaultKernel, soakKernel = "6.12", "soak"
+const defaultKernel, newestKernel, soakKernel = "6.12", "7", "soak"
 
-var kernels = []string{"6.1", defaultKernel, "7", soakKernel}
+var kernels = []string{"6.1", defaultKernel, newestKernel, soakKernel}
 
 type options struct {
 	kernel   string
