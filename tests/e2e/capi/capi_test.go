@@ -39,8 +39,12 @@ func expectRanking(t *testing.T, path, want string) {
 
 func TestNumaBestGPUs(t *testing.T) {
 	rigtest.Need(t, "numa")
-	expectRanking(t, "/mnt/nvme", "rank 0: GPU 0, switch\nrank 1: GPU 1, unsupported\n")
-	expectRanking(t, "/dev/md0", "rank 0: GPU 1, switch\nrank 1: GPU 0, unsupported\n")
+	near := "switch"
+	if rigtest.IOMMU() {
+		near = "unsupported"
+	}
+	expectRanking(t, "/mnt/nvme", "rank 0: GPU 0, "+near+"\nrank 1: GPU 1, unsupported\n")
+	expectRanking(t, "/dev/md0", "rank 0: GPU 1, "+near+"\nrank 1: GPU 0, unsupported\n")
 	expectRanking(t, "/dev/shm", "rank 0: GPU 0, unsupported\nrank 0: GPU 1, unsupported\n")
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/peerlane/peerlane"
 	"github.com/peerlane/peerlane/diag/certify"
 	"github.com/peerlane/peerlane/gpu"
+	"github.com/peerlane/peerlane/p2p"
 	"github.com/peerlane/peerlane/tests/rigtest"
 	"github.com/peerlane/peerlane/tests/standin"
 )
@@ -86,7 +87,11 @@ func TestEveryRoutePasses(t *testing.T) {
 		}
 	}
 
-	if drives := report.Directories[1].Drives; len(drives) != 2 || drives[0].Model == "" || drives[0].Paths[0].Verdict != "switch" ||
+	verdict := p2p.Switch
+	if rigtest.IOMMU() {
+		verdict = p2p.HostBridge
+	}
+	if drives := report.Directories[1].Drives; len(drives) != 2 || drives[0].Model == "" || drives[0].Paths[0].Verdict != verdict ||
 		report.System.Module == "" || report.System.GPUDriver == "" {
 		t.Errorf("inventory:\n%s", markdown)
 	}

@@ -222,7 +222,12 @@ func TestRootPortsForecast(t *testing.T) {
 }
 
 func TestNumaForecast(t *testing.T) {
-	r := root.forecast(t, "", files(t, "numa"), "direct staged", "staged direct")
+	both := files(t, "numa")
+	if rigtest.IOMMU() {
+		root.forecast(t, "unlisted-host-bridge iommu-translating", both, "staged staged", "staged staged")
+		return
+	}
+	r := root.forecast(t, "", both, "direct staged", "staged direct")
 	find(t, r, doctor.Warning, doctor.Hardware, "unlisted-host-bridge")
 	find(t, root.examine(t, ""), doctor.Note, doctor.Hardware, "unlisted-host-bridge")
 }
@@ -242,7 +247,12 @@ func TestTrustedBridgeForecast(t *testing.T) {
 }
 
 func TestSplitRaidForecast(t *testing.T) {
-	r := root.forecast(t, "unlisted-host-bridge", files(t, "split-raid"), "direct", "staged")
+	both := files(t, "split-raid")
+	if rigtest.IOMMU() {
+		root.forecast(t, "unlisted-host-bridge iommu-translating", both, "staged", "staged")
+		return
+	}
+	r := root.forecast(t, "unlisted-host-bridge", both, "direct", "staged")
 	// The GPU and the far member, not the near one.
 	if f := find(t, r, doctor.Error, doctor.Hardware, "unlisted-host-bridge"); len(f.Devices) != 2 {
 		t.Errorf("%+v", f)

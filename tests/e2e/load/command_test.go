@@ -213,7 +213,11 @@ func TestObstaclesAreNamed(t *testing.T) {
 func TestSplitRaidIsStagedUnlessTried(t *testing.T) {
 	rigtest.Need(t, "split-raid")
 	dirs := rigtest.Dirs(t)
-	newSample(t, dirs[0], 2<<20).wantDirect(t)
+	if near := newSample(t, dirs[0], 2<<20); rigtest.IOMMU() {
+		near.wantObstacle(t, "IOMMU")
+	} else {
+		near.wantDirect(t)
+	}
 	s := newSample(t, dirs[1], 2<<20)
 	s.wantObstacle(t, "host bridge")
 	s.wantDirect(t, "env", "PEERLANE_TRY_UNLISTED=1")

@@ -131,7 +131,8 @@ func TestDirectReadsNeedFewCommandsAndNoHostMemory(t *testing.T) {
 	limit := blockCounter(volumeOf(s.path).Name, "queue/max_sectors_kb", 0) << 10
 	fewest := (size + limit - 1) / limit
 	t.Logf("%d commands; the fewest is %d, of %d bytes", dma.Reads, fewest, limit)
-	if limit <= 1<<20 || dma.ToGPU != size || dma.ToHost != 0 || int64(dma.Reads)*10 > fewest*11 || standin.PinsEver(t) != pins {
+	// Behind an IOMMU, Linux may keep commands to the size whose addresses it caches.
+	if limit <= 1<<20 && !(rigtest.IOMMU() && limit == 128<<10) || dma.ToGPU != size || dma.ToHost != 0 || int64(dma.Reads)*10 > fewest*11 || standin.PinsEver(t) != pins {
 		t.Errorf("%+v, with at best %d commands of %d bytes", dma, fewest, limit)
 	}
 	if rigtest.HashGPU(t, promises.Extents(t, q.Buffer.Pointer(), size)) != sha256.Sum256(must(os.ReadFile(s.path))) {
@@ -174,7 +175,7 @@ func TestNumaQueuesServeEachGPUFromItsOwnNode(t *testing.T) {
 	batch := must(m.NewBatch(nil))
 	batch.Read(t.Context(), requests)
 	for tag, c := range promises.Drain(t, batch) {
-		if near := tag/2 == tag%2; c.Bytes != 2<<20 || (c.Routes.Direct == c.Bytes) != near {
+		if direct := tag/2 == tag%2 && !rigtest.IOMMU(); c.Bytes != 2<<20 || (c.Routes.Direct == c.Bytes) != direct {
 			t.Errorf("drive %d to GPU %d: %+v, %v", tag/2, tag%2, c.Routes, c.Err)
 		}
 		promises.Same(t, "buffer", promises.Contents(t, requests[tag].Buffer), data)

@@ -175,10 +175,14 @@ var endings = []struct {
 		kill()
 	}},
 	{"fork with the mapping", func(v *victim) {
-		check(v.t, unix.Madvise(v.window, unix.MADV_DOFORK))
+		// Linux 7 refuses to pass such a mapping on.
+		err := unix.Madvise(v.window, unix.MADV_DOFORK)
+		if err != unix.EINVAL {
+			check(v.t, err)
+		}
 		pid, _ := fork(v.t, v.pin.fd)
-		if maps := readText(v.t, fmt.Sprintf("/proc/%d/maps", pid)); !strings.Contains(maps, "[peerlane]") {
-			v.t.Errorf("the child has no window:\n%s", maps)
+		if maps := readText(v.t, fmt.Sprintf("/proc/%d/maps", pid)); strings.Contains(maps, "[peerlane]") != (err == nil) {
+			v.t.Errorf("MADV_DOFORK gave %v, and the child has:\n%s", err, maps)
 		}
 		v.closeAndFree()
 	}},

@@ -13,7 +13,9 @@ import (
 	"github.com/peerlane/peerlane/internal/sys"
 )
 
-const readBytes = 1 << 20
+// readBytes fits one command even behind an IOMMU. io_uring leaves a read that must be split to a
+// worker, and closing the ring would cancel it.
+const readBytes = 128 << 10
 
 // readInBackground starts reads that fill a window from a drive, several times over. It closes
 // their ring and never waits. A process cannot die inside a blocking read, but it can with these

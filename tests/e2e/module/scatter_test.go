@@ -63,8 +63,12 @@ func TestHighBarIsBeyondNarrowPeer(t *testing.T) {
 	rigtest.Need(t, "high-bar")
 	_, p := openDevice(t).pinNew(block)
 	// Without a driver, the ISA bridge keeps its 32-bit DMA mask.
-	_, err := sys.Scatter(p.fd, parsePCI(t, devicesOfClass(t, "0601")[0]))
-	wantErrno(t, "SCATTER", err, unix.ERANGE)
+	runs, err := sys.Scatter(p.fd, parsePCI(t, devicesOfClass(t, "0601")[0]))
+	if !rigtest.IOMMU() {
+		wantErrno(t, "SCATTER", err, unix.ERANGE)
+	} else if err != nil || len(runs) != 1 || runs[0].Length != block || runs[0].BusAddress+block > 1<<32 {
+		t.Errorf("got %+v, %v; want a block that is translated to below 4 GiB", runs, err)
+	}
 }
 
 // traceIOMMU returns a function that counts the IOMMU's map or unmap events of one block's size.
