@@ -55,7 +55,7 @@ uses it in place of NVIDIA's library.
 Summary: The peerlane kernel module
 License: GPL-2.0-only AND Apache-2.0
 BuildArch: noarch
-Requires: dkms, kmod, systemd, systemd-udev
+Requires: dkms, kmod, openssl, systemd, systemd-udev
 Requires(preun): dkms, kmod
 Recommends: peerlane
 
