@@ -1,0 +1,8 @@
+# Tests of the packages, and of peerlane as a Go module that others require. They need root.
+
+.PHONY: package-test
+package-test: rig-setup build/rig
+	@scripts/setup.sh packages mmdebstrap:mmdebstrap git:git
+	tests/packages/rpm.sh
+	tests/packages/gomodule.sh
+	tests/packages/deb.sh
