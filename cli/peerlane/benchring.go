@@ -27,6 +27,7 @@ func benchRingCommand() *cli.Command {
 		Flags: append(append([]cli.Flag{listenFlag()}, shared...),
 			&cli.Float64Flag{Name: "rate", Usage: "send `N` messages a second", Value: 10_000},
 			sizeFlag("size", "put `N` bytes in each message and reply", "32", 32),
+			&cli.GenericFlag{Name: "slot-size", Usage: "give each slot and reply `N` bytes", DefaultText: "--size, rounded up to 16", Value: new(size)},
 			&cli.IntFlag{Name: "slots", Usage: "use a ring of `N` slots", Value: 1024},
 			&cli.BoolFlag{Name: "reliable", Usage: "use a reliable connection", DisableDefaultText: true},
 			&cli.Float64Flag{Name: "seconds", Aliases: []string{"D"}, Usage: "run for `N` seconds", Value: 5},
@@ -45,7 +46,7 @@ func benchRingCommand() *cli.Command {
 }
 
 func benchRing(c *cli.Context) (*bench.RingResult, error) {
-	o := bench.RingOptions{Rate: c.Float64("rate"), Size: sizeOf(c, "size"), Slots: c.Int("slots"), Reliable: c.Bool("reliable")}
+	o := bench.RingOptions{Rate: c.Float64("rate"), Size: sizeOf(c, "size"), SlotSize: sizeOf(c, "slot-size"), Slots: c.Int("slots"), Reliable: c.Bool("reliable")}
 	// To the library, zero means the default.
 	if o.Rate == 0 || o.Size == 0 || o.Slots == 0 {
 		return nil, usagef("--rate, --size and --slots cannot be 0")
@@ -61,7 +62,7 @@ func benchRing(c *cli.Context) (*bench.RingResult, error) {
 		}
 		return benchRingByHand(c, o)
 	}
-	serving, address, err := whichEnd(c, ringFlags, []string{"rate", "size", "slots", "reliable", "seconds"})
+	serving, address, err := whichEnd(c, ringFlags, []string{"rate", "size", "slot-size", "slots", "reliable", "seconds"})
 	if err != nil {
 		return nil, err
 	}
@@ -115,7 +116,7 @@ func printBenchRing(c *cli.Context, r *bench.RingResult) error {
 	}
 	out := bufio.NewWriter(c.App.Writer)
 	fmt.Fprintf(out, "%d messages of %s in %s, through %d slots; %d unanswered\n", r.Messages, humanSize(r.Size), humanSeconds(r.Seconds), r.Slots, r.Unanswered)
-	fmt.Fprintf(out, "  rate        %.0f a second, of %.0f asked for\n", r.MessagesPerSecond, r.Rate)
+	fmt.Fprintf(out, "  rate        %.0f a second, of %.0f asked for; %d were due and not sent\n", r.MessagesPerSecond, r.Rate, r.Unsent)
 	l := r.Latency
 	fmt.Fprintf(out, "  round trip  mean %s, p50 %s, p90 %s, p99 %s, p99.9 %s, p99.99 %s, max %s\n", humanSeconds(l.Mean),
 		humanSeconds(l.P50), humanSeconds(l.P90), humanSeconds(l.P99), humanSeconds(l.P999), humanSeconds(l.P9999), humanSeconds(l.Max))
@@ -129,6 +130,7 @@ func printBenchRing(c *cli.Context, r *bench.RingResult) error {
 		n := ring.Counts
 		fmt.Fprintf(out, "ring in %s, %s: %d published, %d lost, %d late, %d overrun, with the warm-up\n",
 			memoryName(ring.GPU), printable(string(ring.Route)), n.Published, n.Lost, n.Late, n.Overrun)
+		fmt.Fprintln(out, "the CPU answered with prepared replies; no kernel ran")
 		info = ring.RingInfo
 	}
 	printPath(out, info.Path, 1, info.Means, info.Reasons, nil)

@@ -36,6 +36,7 @@ func TestPeerCommandsRefuseBadInputBeforeMeeting(t *testing.T) {
 		{2, "--rate belongs at the other end", token, "bench ring --rate 5 --listen 127.0.0.1:0"},
 		{2, "--gpu belongs at the other end", token, "bench ring --gpu 1 127.0.0.1:0"},
 		{2, "its header's 24", token, "bench ring --size 23 127.0.0.1:0"},
+		{2, "a slot of 16 bytes", token, "bench ring --slot-size 16 127.0.0.1:0"},
 		{2, "4097 slots", token, "bench ring --slots 4097 127.0.0.1:0"},
 		{2, "NaN messages a second", token, "bench ring --rate NaN 127.0.0.1:0"},
 		{2, "takes no ADDR", "", "bench ring --by-hand 127.0.0.1:0"},

@@ -61,12 +61,14 @@ func (in *instrument) run(ctx context.Context, rate float64, count int64, durati
 		due := start + time.Duration(float64(sent)/rate*1e9)
 		finished := sent == count || sent > 0 && max(now, due)-start >= duration
 		owed, silence := in.sent > in.reached, now-waitingSince
+		shut := in.sent-in.reached >= int64(len(in.slots)-1)
 		switch {
-		case finished && (in.trips.count == sent || !owed && silence > stragglers || silence > in.patience && in.trips.count > 0):
+		// Silence at the end is loss, unless it has lasted a lap.
+		case finished && (in.trips.count == sent || !owed && silence > stragglers || silence > in.patience && in.trips.count > 0 && !shut):
 			return sent, nil
 		case owed && silence > in.patience:
 			return sent, fmt.Errorf("no reply has come for %v, after %d of %d messages had one", in.patience, in.trips.count, sent)
-		case !finished && now >= due && in.sent-in.reached < int64(len(in.slots)-1):
+		case !finished && now >= due && !shut:
 			slot := int(in.sent % int64(len(in.slots)))
 			if err := in.send(slot, due); err != nil {
 				return sent, err
@@ -128,6 +130,7 @@ func play(ctx context.Context, s *peerlane.RingSender, memory []byte, w ringWork
 		return nil, err
 	}
 	r.Unanswered, r.MessagesPerSecond = r.Messages-in.trips.count, float64(r.Messages)/r.Seconds
+	r.Unsent = max(int64(math.Ceil(o.Rate*r.Seconds-1e-6))-r.Messages, 0)
 	r.Latency, r.Histogram, r.Routes.Host = in.trips.latency(), in.trips.bins(), r.Messages*w.Size
 	return r, nil
 }

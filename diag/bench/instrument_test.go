@@ -74,7 +74,8 @@ func TestInstrumentGivesUpOnASilentRing(t *testing.T) {
 		in := simulate(t, 8, func(number int64, sent time.Duration) time.Duration {
 			return map[bool]time.Duration{true: sent, false: -1}[number < answered]
 		})
-		sent, err := in.run(t.Context(), 10_000, math.MaxInt64, time.Hour)
+		// The run is over sooner than the instrument's patience.
+		sent, err := in.run(t.Context(), 10_000, math.MaxInt64, 50*time.Millisecond)
 		if err == nil || !strings.Contains(err.Error(), "no reply") || sent != answered+7 {
 			t.Errorf("%d sent with %d answered: %v", sent, answered, err)
 		}

@@ -29,6 +29,8 @@ type RingOptions struct {
 	// Size is the length of a message and of its reply, RPC header included: by
 	// default 32 bytes, and at most 64 KiB.
 	Size int64
+	// SlotSize is that of the slots and of the replies: by default Size, rounded up to 16.
+	SlotSize int64
 	// Slots is 1024 by default.
 	Slots int
 	// Reliable asks for a reliable connection.
@@ -46,7 +48,9 @@ type RingResult struct {
 	Size  int64   `json:"size"`
 	Slots int     `json:"slots"`
 
+	// Messages were sent. The Unsent were due too, but the time ran out first.
 	Messages          int64   `json:"messages"`
+	Unsent            int64   `json:"unsent"`
 	Unanswered        int64   `json:"unanswered"`
 	Seconds           float64 `json:"seconds"`
 	MessagesPerSecond float64 `json:"messages_per_second"`
@@ -70,6 +74,8 @@ type RingResult struct {
 // RingReport is a benchmark as the ring saw it, the warm-up included.
 type RingReport struct {
 	peerlane.RingInfo
+	// Consumer is "cpu": no kernel ran.
+	Consumer string `json:"consumer"`
 	// GPU is nil for host memory.
 	GPU    *int                `json:"gpu"`
 	Counts peerlane.RingCounts `json:"counts"`
@@ -81,15 +87,19 @@ type RingReport struct {
 // result, which the server answers with its report.
 type ringWork struct {
 	Size     int64 `json:"size"`
+	SlotSize int64 `json:"slot_size"`
 	Slots    int   `json:"slots"`
 	Reliable bool  `json:"reliable"`
 }
 
 func (w ringWork) options() (peerlane.RingOptions, error) {
-	stride := (w.Size + 15) &^ 15
+	stride := cmp.Or(w.SlotSize, (w.Size+15)&^15)
 	o := peerlane.RingOptions{Slots: w.Slots, SlotSize: stride, ReplySize: stride, Reliable: w.Reliable, Spin: -1}
 	if w.Size < peerlane.RPCHeaderSize || w.Size > maxRingMessage {
 		return o, fmt.Errorf("a message of %d bytes is not between its header's %d and 64 KiB", w.Size, peerlane.RPCHeaderSize)
+	}
+	if stride < w.Size || stride > maxRingMessage {
+		return o, fmt.Errorf("a slot of %d bytes is not between a message's %d and 64 KiB", stride, w.Size)
 	}
 	return o, o.Check()
 }
@@ -97,7 +107,7 @@ func (w ringWork) options() (peerlane.RingOptions, error) {
 // settle fills in the defaults, and checks the instrument's choices.
 func (o *RingOptions) settle() (ringWork, peerlane.RingOptions, error) {
 	o.Rate, o.Duration, o.Conn.GPU = cmp.Or(o.Rate, 10_000), cmp.Or(o.Duration, 5*time.Second), -1
-	w := ringWork{Size: cmp.Or(o.Size, 32), Slots: cmp.Or(o.Slots, 1024), Reliable: o.Reliable}
+	w := ringWork{Size: cmp.Or(o.Size, 32), SlotSize: o.SlotSize, Slots: cmp.Or(o.Slots, 1024), Reliable: o.Reliable}
 	shape, err := w.options()
 	switch {
 	case err != nil:

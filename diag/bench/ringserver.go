@@ -51,7 +51,7 @@ func ServeRing(ctx context.Context, m *peerlane.Manager, meet func() (net.Conn, 
 		if err := group.Wait(); err != over {
 			return err
 		}
-		report := &RingReport{RingInfo: ring.Info(), Counts: ring.Counts()}
+		report := &RingReport{RingInfo: ring.Info(), Consumer: "cpu", Counts: ring.Counts()}
 		if o.Conn.GPU >= 0 {
 			report.GPU = new(o.Conn.GPU)
 		}

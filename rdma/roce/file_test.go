@@ -79,12 +79,20 @@ func TestEveryWayToSaveGivesOneResult(t *testing.T) {
 	}
 
 	// tcpdump -i any sees a packet on a bond, and again on its member.
-	var twice []record
-	for _, r := range s.records {
-		twice = append(twice, record{data: cooked2(r.data, 2)}, record{data: cooked2(r.data, 3)})
-	}
-	if got := decode(t, writePcap(layers.LinkTypeLinuxSLL2, twice...), nil); got.Copied != 6 || got.Retransmitted != 0 || got.Transfers != 3 {
-		t.Errorf("on two interfaces: %+v", got.Counts)
+	for burst := 1; burst <= len(s.records); burst++ {
+		var twice []record
+		devices := []byte{2, 3}
+		for records := range slices.Chunk(s.records, burst) {
+			for _, device := range devices {
+				for _, r := range records {
+					twice = append(twice, record{data: cooked2(r.data, device)})
+				}
+			}
+			slices.Reverse(devices)
+		}
+		if got := decode(t, writePcap(layers.LinkTypeLinuxSLL2, twice...), nil); got.Copied != 6 || got.Retransmitted != 0 || got.Transfers != 3 {
+			t.Errorf("on two interfaces, in bursts of %d: %+v", burst, got.Counts)
+		}
 	}
 }
 

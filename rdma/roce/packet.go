@@ -82,7 +82,7 @@ const (
 	Late Order = "late"
 	// Restarted is so far from the sequence that it must begin a new connection.
 	Restarted Order = "restarted"
-	// Copied is the previous packet again, as seen on another interface.
+	// Copied is an earlier packet again, as seen on another interface.
 	Copied Order = "copied"
 )
 

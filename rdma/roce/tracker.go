@@ -30,7 +30,8 @@ type flow struct {
 	port uint16
 	// verified is set once a packet has had a good ICRC.
 	verified bool
-	previous sighting
+	// newest has the furthest request, response and other packet.
+	newest [3]sighting
 
 	requests
 	pairing
@@ -41,9 +42,19 @@ type flow struct {
 
 // sighting tells a packet that passes two interfaces from one that is sent twice.
 type sighting struct {
-	opcode Opcode
-	psn    uint32
-	place  uint64
+	seen  bool
+	psn   uint32
+	place uint64
+}
+
+// copies reports whether another interface has shown the sequence as far as the
+// packet. Captures interleave their interfaces in bursts of any length.
+func (s *sighting) copies(p *Packet, place uint64) bool {
+	ahead := int32((p.PSN-s.psn)<<8) >> 8
+	if !s.seen || ahead > 0 || ahead < -farBehind {
+		*s = sighting{true, p.PSN, place}
+	}
+	return place != s.place
 }
 
 // tracker follows every queue pair of a capture.
@@ -94,12 +105,17 @@ func (t *tracker) flowOf(p *Packet) *flow {
 func (t *tracker) follow(p *Packet, place uint64) {
 	f, info := t.flowOf(p), &opcodes[p.Opcode]
 	t.credit += creditPerPacket
-	if f.Packets++; f.Packets > 1 && p.PSN == f.previous.psn && p.Opcode == f.previous.opcode && place != f.previous.place {
+	newest := &f.newest[0]
+	if info.traits&responds != 0 {
+		newest = &f.newest[1]
+	} else if info.transport == "" {
+		newest = &f.newest[2]
+	}
+	if f.Packets++; newest.copies(p, place) {
 		p.Order = Copied
 		f.Copied++
 		return
 	}
-	f.previous = sighting{p.Opcode, p.PSN, place}
 	if !f.count(p) || info.transport == "" {
 		return
 	}

@@ -48,6 +48,7 @@ type entry struct {
 const (
 	traffic    = "traffic"
 	loss       = "loss"
+	receiver   = "receiver"
 	pause      = "pause"
 	congestion = "congestion"
 )
@@ -65,7 +66,7 @@ var catalog = []entry{
 	{"missing_responses", loss, "events", "", "", []source{hw32("implied_nak_seq_err"), hw("missing_resp"), hw("Nak Sequence Error Implied")}},
 	{"ack_timeouts", loss, "events", "", "", []source{hw32("local_ack_timeout_err"), hw("to_retransmits"), hw("RTO")}},
 	{"retransmissions", loss, "events", "", "", []source{hw32("roce_adp_retrans"), hw("completer_retry_err")}},
-	{"no_receive_posted", loss, "packets", "", "", []source{hw32("out_of_buffer"), hw("rx_out_of_buffer"), hw("RNR sent"), hw("send_rnr_err")}},
+	{"no_receive_posted", receiver, "packets", "", "", []source{hw32("out_of_buffer"), hw("rx_out_of_buffer"), hw("RNR sent"), hw("send_rnr_err")}},
 	{"receive_discards", loss, "packets", roce, "", []source{from(perPriority, "rx_prio%d_discards"), hw("rx_roce_discards"), hw("ip4InDiscards", "ip6InDiscards")}},
 	{"send_discards", loss, "packets", "", infiniBand, []source{hw("tx_roce_discards"), pma("port_xmit_discards", math.MaxUint16, 1)}},
 	{"receive_errors", loss, "packets", "", infiniBand, []source{

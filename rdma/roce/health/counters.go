@@ -18,7 +18,7 @@ import (
 // A Counter has one name whatever the NIC calls it. docs/fabric.md lists them.
 type Counter struct {
 	Name string `json:"name"`
-	// Kind is "traffic", "loss", "pause" or "congestion".
+	// Kind is "traffic", "loss", "receiver", "pause" or "congestion".
 	Kind string `json:"kind"`
 	// Unit is "bytes", "packets", "events", "microseconds" or "ticks".
 	Unit string `json:"unit"`

@@ -84,6 +84,7 @@ func TestRatesAndVerdicts(t *testing.T) {
 		"bytes of data":   {(*machine).bnxt, values{"hw_counters/tx_bytes": 1500}, "bytes_sent measured 250", Healthy, ""},
 		"two families":    {(*machine).irdma, values{"hw_counters/ip4InOctets": 1010, "hw_counters/ip6InOctets": 1020}, "bytes_received measured 15", Unknown, "lacks"},
 		"loss":            {mlx5, values{"hw_counters/packet_seq_err": 1001, "rx_prio3_pause": 2000}, "sequence_naks measured 0.5", Dropping, "sequence_naks rose by 1"},
+		"no receive":      {mlx5, values{"hw_counters/out_of_buffer": 1004}, "no_receive_posted measured 2", SlowReceiver, "not ready"},
 		"discards":        {mlx5, values{"rx_prio3_discards": 1008}, "receive_discards measured 4", Dropping, ""},
 		"TCP's discards":  {mlx5, values{"rx_prio0_discards": 1008}, "receive_discards measured 0", Idle, ""},
 		"pauses":          {mlx5, values{"rx_prio3_pause_duration": 5000}, "time_paused measured 2000", Congested, ""},

@@ -16,6 +16,8 @@ const (
 	Dropping Verdict = "dropping"
 	// NotLossless means that no flow control covers peerlane's connections.
 	NotLossless Verdict = "not-lossless"
+	// SlowReceiver means that messages found no receive posted.
+	SlowReceiver Verdict = "slow-receiver"
 	// Congested means that a pause or congestion counter rose.
 	Congested Verdict = "congested"
 	// Unknown means that a setting or a counter that the verdicts below need could not be read.
@@ -53,6 +55,9 @@ func (p *Port) judge() {
 		p.find(Dropping, "Packets were lost: "+risen+".")
 	}
 	p.findFlows(NotLossless, "none")
+	if risen := p.risen(receiver); risen != "" {
+		p.find(SlowReceiver, "A program here was not ready for its messages, which only a reliable connection sends again: "+risen+".")
+	}
 	if risen := p.risen(pause, congestion); risen != "" {
 		p.find(Congested, "Traffic was held back: "+risen+".")
 	}

@@ -27,7 +27,7 @@ func TestPairBenchRingTimesEveryReply(t *testing.T) {
 	}
 	const warmUp = 16
 	n, l := r.Ring.Counts, r.Latency
-	if r.Messages == 0 || r.Messages > 100 || r.Unanswered != 0 || binned != r.Messages || n.Published != r.Messages+warmUp || n.Lost+n.Overrun != 0 {
+	if r.Messages == 0 || r.Messages+r.Unsent != 100 || r.Unanswered != 0 || binned != r.Messages || n.Published != r.Messages+warmUp || n.Lost+n.Overrun != 0 {
 		t.Errorf("%d in the histogram of %+v, with %+v", binned, r, n)
 	}
 	if r.Routes.Direct != 100*n.Published || r.Routes.Total() != r.Routes.Direct || r.Ring.Reliable || !(0 < l.P50 && l.P50 <= l.P9999 && l.P9999 <= l.Max) {
@@ -43,14 +43,14 @@ func TestRoceBenchRingByHand(t *testing.T) {
 	rigtest.Need(t, "roce")
 	m := must(peerlane.New(nil))
 	defer m.Close()
-	options := peerlane.RingOptions{Slots: 64, SlotSize: 32, ReplySize: 32, Spin: 1}
+	options := peerlane.RingOptions{Slots: 64, SlotSize: 128, ReplySize: 128, Spin: 1}
 	buffer := must(m.AllocHost(options.RingSize()))
 	ring := must(m.NewRing(t.Context(), buffer, netip.Addr{}, options))
 
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
 	var stdout strings.Builder
-	command := exec.CommandContext(ctx, "peerlane", "bench", "ring", "--by-hand", "--timeout", "60", "--rate", "50", "--slots", "64", "-D", "1")
+	command := exec.CommandContext(ctx, "peerlane", "bench", "ring", "--by-hand", "--timeout", "60", "--rate", "50", "--slots", "64", "--slot-size", "128", "-D", "1")
 	command.Stdout = &stdout
 	stdin, stderr := must(command.StdinPipe()), bufio.NewReader(must(command.StderrPipe()))
 	if err := command.Start(); err != nil {
