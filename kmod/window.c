@@ -128,9 +128,18 @@ static struct dev_pagemap *describe_pagemap(const struct pl_pin *pin)
 	return pagemap;
 }
 
+/*
+ * memremap_pages warns if it cannot allocate the struct pages, and does not
+ * check its page tables at all. So keep well away from the end of memory.
+ */
+static bool memory_suffices(const struct pl_pin *pin)
+{
+	return si_mem_available() > (long)PHYS_PFN(pin->nr_blocks * PL_BLOCK_PAGES * sizeof(struct page) + SZ_64M);
+}
+
 static int add_pagemap(struct pl_pin *pin)
 {
-	struct dev_pagemap *pagemap = describe_pagemap(pin);
+	struct dev_pagemap *pagemap = memory_suffices(pin) ? describe_pagemap(pin) : NULL;
 	void *end_of_ram = high_memory;
 	void *mapped;
 

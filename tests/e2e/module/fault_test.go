@@ -72,6 +72,7 @@ func TestEveryStepFailsCleanly(t *testing.T) {
 		{"lookup_address", null, 1, errCacheGap, 1},
 		// The third look is the first at the direct map, after the pages are made.
 		{"lookup_address", null, 2, errCacheGap, 0},
+		{"si_mem_available", 1000, 0, unix.ENOMEM, 1},
 		{"memremap_pages", enomem, 0, unix.ENOMEM, 1},
 		{"memremap_pages", -int(unix.EINVAL), 0, unix.EIO, 1},
 		{"vm_insert_pages", enomem, 1, unix.ENOMEM, 1},

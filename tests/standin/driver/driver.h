@@ -25,7 +25,7 @@ struct allocation {
 	struct list_head link;
 	struct gpu *gpu;
 	struct file *owner; /* NULL once freed */
-	struct pid *tgid;
+	pid_t tgid; /* a bare number, as in NVIDIA's driver */
 	u64 id;
 	u64 address;
 	bool pinnable;

@@ -101,7 +101,7 @@ struct allocation *standin_allocate(struct file *owner, struct gpu *gpu, u32 cou
 	}
 	a->gpu = gpu;
 	a->owner = owner;
-	a->tgid = get_pid(task_tgid(current));
+	a->tgid = current->tgid;
 	a->id = ++last_id;
 	a->pinnable = pinnable;
 	a->count = count;
@@ -128,7 +128,7 @@ struct allocation *standin_find_range(u64 address, u64 length)
 	list_for_each_entry(a, &allocations, link) {
 		u64 size = a->count * STANDIN_PAGE, offset = address - a->address;
 
-		if (a->address && a->pinnable && a->tgid == task_tgid(current) &&
+		if (a->address && a->pinnable && a->tgid == current->tgid &&
 		    offset < size && length <= size - offset)
 			return a;
 	}
@@ -148,7 +148,6 @@ void standin_reap(struct allocation *a)
 	standin_pages_give(a->gpu, a->pages, a->count);
 	standin_counts.allocations--;
 	list_del(&a->link);
-	put_pid(a->tgid);
 	kfree(a);
 }
 
