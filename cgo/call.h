@@ -12,7 +12,7 @@
  * The core's one export. Its number rises with any change to this file: a server
  * may hold an old loader while a new core is installed beside it.
  */
-#define PL_ENTRY "peerlane_core_call_2"
+#define PL_ENTRY "peerlane_core_call_3"
 
 enum pl_op {
 	PL_MANAGER_START, /* handle, in: options with the environment applied, out: all the bells */
@@ -57,6 +57,25 @@ enum pl_op {
 	PL_REGION_REMOTE,   /* out */
 	PL_REGION_FLUSH,
 	PL_REGION_CLOSE,
+	PL_RING_SIZE,     /* in: options → count */
+	PL_RING_OPEN,     /* count: buffer, in: options → job → handle */
+	PL_RING_CREATE,   /* count: buffer, in: options, position: the peer's address as text or NULL → handle */
+	PL_RING_CONNECT,  /* in */
+	PL_RING_DESCRIBE, /* out */
+	PL_RING_STATUS,
+	PL_RING_CLOSE,
+	PL_RING_ANSWER, /* in, count: length */
+	PL_RING_COUNT,  /* out */
+	PL_RING_SEND,   /* count: length → count: number */
+	/*
+	 * These four poll at least once, and for at most number nanoseconds and the ring's spin.
+	 * They put in count how many things they found, and in number the spin. If number is
+	 * PL_RING_SLEEP they start a job that waits for the same. position: capacity.
+	 */
+	PL_RING_MESSAGES, /* out */
+	PL_RING_REPLIES,  /* out */
+	PL_RING_NEXT,     /* out: the offset */
+	PL_RING_SERVE,
 	/*
 	 * A job is a call that waits for a peer, and so runs on the core's threads. It
 	 * touches none of the caller's memory until it is collected.
@@ -65,6 +84,7 @@ enum pl_op {
 	PL_OPS
 };
 
+#define PL_RING_SLEEP (-1)
 #define PL_ERROR_SIZE 1024
 
 /*
@@ -86,7 +106,7 @@ struct pl_call {
  * A handle is its kind in the top byte, and below it a serial number times an odd
  * constant. That permutes the serials, so that a handle's neighbours are not handles.
  */
-enum pl_kind { PL_MANAGER = 0xa1, PL_FILE, PL_BUFFER, PL_BATCH, PL_CONN, PL_REGION, PL_JOB };
+enum pl_kind { PL_MANAGER = 0xa1, PL_FILE, PL_BUFFER, PL_BATCH, PL_CONN, PL_REGION, PL_JOB, PL_RING };
 #define PL_SCRAMBLE 0x9e3779b97f4a7c15u
 
 /*
@@ -127,6 +147,7 @@ static inline struct pl_status pl_status(int status)
 		[-PEERLANE_ERR_OTHER] = { "other", EIO },
 		[-PEERLANE_ERR_NO_NIC] = { "no-nic", ENXIO },
 		[-PEERLANE_ERR_DISCONNECTED] = { "disconnected", ECONNRESET },
+		[-PEERLANE_ERR_OVERRUN] = { "overrun", EOVERFLOW },
 	};
 	unsigned index = -(unsigned)status;
 

@@ -47,6 +47,7 @@ typedef uint64_t peerlane_buffer;  /* a range of GPU, managed or host memory */
 typedef uint64_t peerlane_batch;   /* many requests in flight */
 typedef uint64_t peerlane_conn;    /* a reliable RDMA connection to one peer */
 typedef uint64_t peerlane_region;  /* a range of a buffer, registered with a NIC */
+typedef uint64_t peerlane_ring;    /* one end of a ring of slots: the ring itself, or its sender */
 
 /* Later versions may add values to every enum here. */
 enum peerlane_status {
@@ -63,12 +64,13 @@ enum peerlane_status {
 	PEERLANE_ERR_TRUNCATED = -9,    /* the file shrank during the read */
 	PEERLANE_ERR_CANCELLED = -10,
 	PEERLANE_ERR_TIMEOUT = -11,     /* only from calls that take a timeout */
-	PEERLANE_ERR_INTERRUPTED = -12, /* a signal handler ran during a wait for results or a note */
+	PEERLANE_ERR_INTERRUPTED = -12, /* a signal handler ran during a wait for results, messages or a note */
 	PEERLANE_ERR_FORKED = -13,      /* this process was forked after the core was loaded */
 	PEERLANE_ERR_CORE = -14,        /* the core is missing or belongs to another version */
 	PEERLANE_ERR_OTHER = -15,       /* see the text */
 	PEERLANE_ERR_NO_NIC = -16,      /* no RDMA device, or none that suits the options and the peer */
-	PEERLANE_ERR_DISCONNECTED = -17 /* the peer closed, died or fell silent, or a request failed on the wire */
+	PEERLANE_ERR_DISCONNECTED = -17, /* the peer closed, died or fell silent, or a request failed on the wire */
+	PEERLANE_ERR_OVERRUN = -18      /* a ring's sender came round to a slot while it was held */
 };
 
 enum peerlane_route {
@@ -482,7 +484,7 @@ int peerlane_conn_tell(peerlane_conn conn, const void *note, size_t length);
 int peerlane_conn_hear(peerlane_conn conn, void *note, size_t capacity, size_t *length,
 		       int64_t timeout_ns);
 
-/* Waits until the NIC cannot touch its memory, closes its regions and drops its results. */
+/* Waits until the NIC cannot touch its memory, closes its regions and rings, and drops its results. */
 int peerlane_conn_close(peerlane_conn conn);
 
 /* ---- Regions ---- */
@@ -622,6 +624,213 @@ int peerlane_send_range(peerlane_conn conn, const struct peerlane_range *range,
 			struct peerlane_result *result, int64_t timeout_ns);
 int peerlane_receive_range(peerlane_conn conn, const struct peerlane_range *range,
 			   struct peerlane_result *result, int64_t timeout_ns);
+
+/*
+ * ---- Rings ----
+ *
+ * A sender, such as an NVQLink instrument, writes message n into slot n % slots of
+ * a buffer, and gets replies from the same buffer. Nothing holds it back and lost
+ * packets are not sent again, but a slot with a hole is never handed over.
+ *
+ * A ring works only during the calls that poll, wait or serve. Those that take a
+ * timeout lose nothing by PEERLANE_ERR_TIMEOUT or PEERLANE_ERR_INTERRUPTED. They poll
+ * with signals held back, and let them in every 50 ms.
+ */
+
+#define PEERLANE_MAX_RING_SLOTS 4096
+#define PEERLANE_MAX_RING_SLOT_SIZE ((1 << 24) - 16)
+
+#define PEERLANE_RING_SENDER 0x1u       /* this end plays the instrument */
+#define PEERLANE_RING_KERNEL 0x2u       /* the consumer is a running kernel: see peerlane_ring.cuh */
+#define PEERLANE_RING_RELIABLE 0x4u     /* a reliable connection, even if the NIC has unreliable ones */
+#define PEERLANE_RING_ANY_SEQUENCE 0x8u /* in a sender's endpoint: begin with whichever message comes first */
+
+struct peerlane_ring_options {
+	/* The shape, which must be the same at both ends. */
+	uint32_t slots;      /* at least 2; the sender must stay fewer messages ahead of the answers */
+	uint32_t slot_size;  /* a multiple of 16 */
+	uint32_t reply_size; /* the same, or 0 for no replies */
+	/*
+	 * For a sender that makes each packet a write of its own, as an FPGA does: lead
+	 * bytes of every message come in plain writes of packet_size, and the rest in
+	 * one packet. Both are multiples of 8. With 0, each message is one write.
+	 */
+	uint32_t lead;
+	uint32_t packet_size;
+
+	uint32_t flags;  /* PEERLANE_RING_SENDER, _KERNEL and _RELIABLE */
+	int64_t spin_ns; /* how long a wait polls before it sleeps (0: 10 ms), or PEERLANE_FOREVER */
+	/* Only by hand, and may be NULL: the nic, port, gid_index, mtu and traffic_class. */
+	const struct peerlane_conn_options *link;
+	uint32_t first_sequence; /* of the first packet that this end sends; 24 bits */
+	uint32_t reserved[21];
+};
+
+/* Checks the options' shape, and gives the bytes that this end's buffer needs. */
+int peerlane_ring_size(peerlane_manager manager, const struct peerlane_ring_options *options, uint64_t *size);
+
+/*
+ * Makes an end at the start of a buffer, and joins it to the other, which the peer is
+ * opening. It stops when the connection or the peer's end does. GPU memory that the NIC
+ * cannot reach directly gives PEERLANE_ERR_NO_P2P. It does not wait for earlier GPU work.
+ * Signal handlers run while it waits, and the wait goes on. A timeout ends the connection.
+ */
+int peerlane_ring_open(peerlane_conn conn, peerlane_buffer buffer, const struct peerlane_ring_options *options,
+		       peerlane_ring *ring, int64_t timeout_ns);
+
+/*
+ * The same for a peer that is set up by hand, such as an FPGA. peer is its numeric IP
+ * address, which chooses the NIC, or NULL. Give it the endpoint from
+ * peerlane_ring_describe(), and call peerlane_ring_connect() before it starts.
+ */
+int peerlane_ring_create(peerlane_manager manager, const char *peer, peerlane_buffer buffer,
+			 const struct peerlane_ring_options *options, peerlane_ring *ring);
+
+/* What each end must know of the other. Of an FPGA, queue_pair and flags are enough. */
+struct peerlane_ring_endpoint {
+	uint8_t gid[16];  /* all zero: the address that peerlane_ring_create() was given */
+	uint64_t address; /* of a ring's first slot; 0 if the buffer starts on a page's edge */
+	uint32_t key;
+	uint32_t queue_pair;
+	uint32_t lid; /* on InfiniBand */
+	uint32_t mtu; /* 0: this end's; the smaller is used */
+	uint32_t first_sequence;
+	uint32_t flags; /* PEERLANE_RING_RELIABLE and _ANY_SEQUENCE */
+	uint32_t reserved[20];
+};
+
+/* Once, for an end made by hand. It sends nothing, so it cannot tell whether the peer is there. */
+int peerlane_ring_connect(peerlane_ring ring, const struct peerlane_ring_endpoint *peer);
+
+struct peerlane_ring_control;
+
+struct peerlane_ring_info {
+	struct peerlane_path path;
+	struct peerlane_ring_endpoint endpoint; /* zero once this end has stopped */
+	/* A kernel's one argument, valid until the manager is closed; NULL without PEERLANE_RING_KERNEL. */
+	struct peerlane_ring_control *control;
+	const char *why_reliable; /* NULL on an unreliable connection; valid for the life of the process */
+	uint32_t means;           /* these four as for a region; the route is direct or host */
+	uint32_t route;
+	struct peerlane_reason reasons[PEERLANE_MAX_REGION_REASONS];
+	uint32_t reason_count;
+	uint32_t reserved[9];
+};
+
+int peerlane_ring_describe(peerlane_ring ring, struct peerlane_ring_info *info);
+
+/* PEERLANE_OK, or why this end has stopped. */
+int peerlane_ring_status(peerlane_ring ring);
+
+/*
+ * Tells any kernel to return, and waits until the NIC cannot touch the buffer, but
+ * never for the GPU. Calls that are waiting on other threads give PEERLANE_ERR_HANDLE.
+ */
+int peerlane_ring_close(peerlane_ring ring);
+
+/* ---- The consuming end of a ring ---- */
+
+/*
+ * Publishes messages to the ring's kernel and sends its replies, until the timeout, a
+ * signal or the ring's end. So it always fails, and only the last stops the kernel. If
+ * spin_ns is PEERLANE_FOREVER the calling thread does the work, else one of the core's.
+ */
+int peerlane_ring_serve(peerlane_ring ring, int64_t timeout_ns);
+
+/* It is yours until it is answered, and visible to kernels. */
+struct peerlane_ring_message {
+	uint64_t number; /* the sender's count from 0, lost messages included */
+	uint64_t offset; /* in the buffer */
+	uint64_t length;
+	uint64_t reply_offset; /* where to put its reply */
+	uint32_t slot;
+	uint32_t sequence; /* the 20 bits that came with it */
+	uint32_t reserved[6];
+};
+
+/*
+ * Without a kernel: collect at most capacity messages, in order. The second waits for
+ * the first of them. With a kernel, a poll with no capacity is one round of serving.
+ */
+int peerlane_ring_poll(peerlane_ring ring, struct peerlane_ring_message *messages, size_t capacity,
+		       size_t *count);
+int peerlane_ring_wait(peerlane_ring ring, struct peerlane_ring_message *messages, size_t capacity,
+		       size_t *count, int64_t timeout_ns);
+
+/*
+ * Gives a slot back, and sends the length bytes at reply_offset, if any. They must be in
+ * place: it waits for no GPU work. Answer each message once, in any order. After
+ * PEERLANE_ERR_OVERRUN the slot is given back with no reply: discard what was read from it.
+ */
+int peerlane_ring_answer(peerlane_ring ring, const struct peerlane_ring_message *message, uint64_t length);
+
+/* They never fall. Each message up to the newest is published, lost or overrun, or still waits. */
+struct peerlane_ring_counters {
+	uint64_t published;
+	uint64_t bytes;
+	uint64_t replies;
+	uint64_t reply_bytes;
+	uint64_t lost;         /* missed a packet; counted when a later message arrives */
+	uint64_t incomplete;   /* of the lost: were announced, and had a hole */
+	uint64_t late;         /* came again, or after a later one */
+	uint64_t overrun;      /* arrived, but the slot may have been overwritten too soon */
+	uint64_t withdrawn;    /* of the overrun: had been published, and got no reply */
+	uint64_t invalid;      /* had an impossible slot, length or sequence number */
+	uint64_t restarts;     /* times that the sender's sequence was taken up anew */
+	uint64_t starved;      /* times that the NIC ran out of receives, because nobody polled */
+	uint64_t long_replies; /* a kernel's answers that exceeded reply_size, and were not sent */
+	uint64_t reserved[19];
+};
+
+int peerlane_ring_count(peerlane_ring ring, struct peerlane_ring_counters *counters);
+
+/* ---- The sending end of a ring. One thread may send while another waits for replies. ---- */
+
+/* Gives the offset in the buffer of the next message's slot, once the NIC has finished reading it. */
+int peerlane_ring_next(peerlane_ring sender, uint64_t *offset, int64_t timeout_ns);
+
+/*
+ * Sends the first length bytes of that slot, which must be in place. It waits only for
+ * room in the NIC's queue, never for the GPU or the consumer. number may be NULL.
+ */
+int peerlane_ring_send(peerlane_ring sender, uint64_t length, uint64_t *number);
+
+/* Only its bytes say which message it answers. They stay until the next poll or wait. */
+struct peerlane_ring_reply {
+	uint64_t offset; /* in the buffer */
+	uint64_t length;
+	uint64_t reserved[2];
+};
+
+/* As peerlane_ring_poll() and _wait(). Replies can be lost, so give a timeout. */
+int peerlane_ring_poll_replies(peerlane_ring sender, struct peerlane_ring_reply *replies, size_t capacity,
+			       size_t *count);
+int peerlane_ring_wait_replies(peerlane_ring sender, struct peerlane_ring_reply *replies, size_t capacity,
+			       size_t *count, int64_t timeout_ns);
+
+/* ---- NVQLink's RPC header, which is little-endian. A ring never reads it. ---- */
+
+#define PEERLANE_RPC_REQUEST 0x43555152u
+#define PEERLANE_RPC_RESPONSE 0x43555153u
+
+struct peerlane_rpc_request {
+	uint32_t magic;
+	uint32_t function;
+	uint32_t length; /* of the arguments that follow */
+	uint32_t id;
+	uint64_t timestamp;
+};
+
+struct peerlane_rpc_response {
+	uint32_t magic;
+	int32_t status;  /* 0 for success */
+	uint32_t length; /* of the results that follow */
+	uint32_t id;     /* these two are the request's */
+	uint64_t timestamp;
+};
+
+/* Set-up. The ID of the function with that name: its 32-bit FNV-1a hash. NULL counts as "". */
+uint32_t peerlane_rpc_function(const char *name);
 
 #ifdef __cplusplus
 }

@@ -63,11 +63,25 @@ var operations = [C.PL_OPS]func(*call) error{
 	C.PL_REGION_REMOTE:   on(regions, describeRemote),
 	C.PL_REGION_FLUSH:    on(regions, func(_ *call, r region) error { return r.Flush() }),
 	C.PL_REGION_CLOSE:    closing(regions),
+	C.PL_RING_SIZE:       on(managers, sizeRing),
+	C.PL_RING_OPEN:       on(conns, openRing),
+	C.PL_RING_CREATE:     making(rings, createRing),
+	C.PL_RING_CONNECT:    on(rings, connectRing),
+	C.PL_RING_DESCRIBE:   on(rings, describeRing),
+	C.PL_RING_STATUS:     on(rings, func(_ *call, r *ring) error { return r.Err() }),
+	C.PL_RING_CLOSE:      closing(rings),
+	C.PL_RING_ANSWER:     onEnd(answer),
+	C.PL_RING_COUNT:      onEnd(countRing),
+	C.PL_RING_SEND:       onEnd(send),
+	C.PL_RING_MESSAGES:   onEnd(collectMessages),
+	C.PL_RING_REPLIES:    onEnd(collectReplies),
+	C.PL_RING_NEXT:       onEnd(nextSlot),
+	C.PL_RING_SERVE:      onEnd(serve),
 	C.PL_JOB_COLLECT:     on(jobs, collectJob),
 }
 
-//export peerlane_core_call_2
-func peerlane_core_call_2(c *C.struct_pl_call) {
+//export peerlane_core_call_3
+func peerlane_core_call_3(c *C.struct_pl_call) {
 	err := guarded(c)
 	if c.status, c.sys_errno = statusOf(err); c.status < 0 {
 		putText(array[C.char](c.error, C.PL_ERROR_SIZE), err.Error())

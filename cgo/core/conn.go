@@ -6,6 +6,7 @@ import "C"
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -104,5 +105,9 @@ func (n *conn) nextNote(ctx context.Context) ([]byte, error) {
 func (n *conn) Close() error {
 	defer n.bell.close()
 	defer regions.removeWhere(func(e entry[region]) bool { return e.object.conn == n })
-	return n.Conn.Close()
+	var err error
+	for _, r := range rings.removeWhere(func(e entry[*ring]) bool { return e.object.conn == n }) {
+		err = errors.Join(err, r.Close())
+	}
+	return errors.Join(err, n.Conn.Close())
 }

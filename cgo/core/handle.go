@@ -38,6 +38,7 @@ var (
 	batches  = newTable[*batch]("batch", C.PL_BATCH)
 	conns    = newTable[*conn]("connection", C.PL_CONN)
 	regions  = newTable[region]("region", C.PL_REGION)
+	rings    = newTable[*ring]("ring", C.PL_RING)
 	jobs     = newTable[*job]("job", C.PL_JOB)
 )
 

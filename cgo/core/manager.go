@@ -63,6 +63,7 @@ func closeManager(c *call) error {
 		b.bell.close()
 	}
 	regions.sweep(m)
+	rings.sweep(m)
 	for _, n := range conns.sweep(m) {
 		n.bell.close()
 	}

@@ -76,23 +76,30 @@ func listPorts(c *call, _ *manager) error {
 
 func putPath(to *C.struct_peerlane_path, from rdma.Path) {
 	putText(to.nic[:], from.NIC)
-	for i, b := range from.GID.As16() {
-		to.gid[i] = C.uint8_t(b)
-	}
+	*gidBytes(&to.gid) = from.GID.As16()
 	to.port, to.flags = C.uint32_t(from.Port), portFlags(true, from.Ethernet, from.Software)
 	to.gid_index, to.lid, to.mtu = C.uint32_t(from.GIDIndex), C.uint32_t(from.LID), C.uint32_t(from.MTU)
 }
+
+func peerAddress(c *call) (peer netip.Addr, err error) {
+	if c.position != 0 {
+		if peer, err = netip.ParseAddr(C.GoString(at[C.char](C.uintptr_t(c.position)))); err != nil {
+			err = fmt.Errorf("%w: the peer is not a numeric IP address: %v", peerlane.ErrInvalid, err)
+		}
+	}
+	return peer, err
+}
+
+func gidBytes(gid *[16]C.uint8_t) *[16]byte { return (*[16]byte)(unsafe.Pointer(gid)) }
 
 func chooseNIC(c *call, m *manager) error {
 	options, err := connOptions(c.in)
 	if err != nil {
 		return err
 	}
-	var peer netip.Addr
-	if c.position != 0 {
-		if peer, err = netip.ParseAddr(C.GoString(at[C.char](C.uintptr_t(c.position)))); err != nil {
-			return fmt.Errorf("%w: the peer is not a numeric IP address: %v", peerlane.ErrInvalid, err)
-		}
+	peer, err := peerAddress(c)
+	if err != nil {
+		return err
 	}
 	path, err := m.ChooseNIC(peer, options)
 	if err == nil {

@@ -60,10 +60,15 @@ func registerVerbs(c *call, m *manager) (r region, err error) {
 func putMeans(to *C.struct_peerlane_region_info, size int64, means peerlane.Means, reasons []peerlane.Reason) {
 	// The other means are named for their routes, and the direct route is 0.
 	to.size, to.means, to.route = C.uint64_t(size), meansCodes[string(means)], routeCodes[peerlane.Route(means)]
-	for i, reason := range reasons[:min(len(reasons), len(to.reasons))] {
-		putReason(&to.reasons[i], reason)
-		to.reason_count++
+	to.reason_count = putReasons(to.reasons[:], reasons)
+}
+
+func putReasons(to []C.struct_peerlane_reason, from []peerlane.Reason) (count C.uint32_t) {
+	for i, reason := range from[:min(len(from), len(to))] {
+		putReason(&to[i], reason)
+		count++
 	}
+	return count
 }
 
 func describeRegion(c *call, r region) error {

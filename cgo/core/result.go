@@ -22,6 +22,7 @@ var statuses = []struct {
 }{
 	{peerlane.ErrNoPeerToPeer, C.PEERLANE_ERR_NO_P2P},
 	{peerlane.ErrDisconnected, C.PEERLANE_ERR_DISCONNECTED},
+	{peerlane.ErrOverrun, C.PEERLANE_ERR_OVERRUN},
 	{context.Canceled, C.PEERLANE_ERR_CANCELLED},
 	{peerlane.ErrClosed, C.PEERLANE_ERR_HANDLE},
 	{peerlane.ErrInvalid, C.PEERLANE_ERR_INVALID},

@@ -26,6 +26,14 @@ _Static_assert(sizeof(struct peerlane_region_info) == 320, "ABI");
 _Static_assert(sizeof(struct peerlane_remote) == 32, "ABI");
 _Static_assert(sizeof(struct peerlane_message) == 128, "ABI");
 _Static_assert(sizeof(struct peerlane_range) == 128, "ABI");
+_Static_assert(sizeof(struct peerlane_ring_options) == 128, "ABI");
+_Static_assert(sizeof(struct peerlane_ring_endpoint) == 128, "ABI");
+_Static_assert(sizeof(struct peerlane_ring_info) == 512, "ABI");
+_Static_assert(sizeof(struct peerlane_ring_message) == 64, "ABI");
+_Static_assert(sizeof(struct peerlane_ring_counters) == 256, "ABI");
+_Static_assert(sizeof(struct peerlane_ring_reply) == 32, "ABI");
+_Static_assert(sizeof(struct peerlane_rpc_request) == 24, "ABI");
+_Static_assert(sizeof(struct peerlane_rpc_response) == 24, "ABI");
 
 _Thread_local char pl_error[PL_ERROR_SIZE];
 

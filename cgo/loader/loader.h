@@ -84,4 +84,7 @@ struct pl_patience {
 /* Waits for the job that call has started, and collects it with the same call. */
 int pl_await(struct pl_call *call, const struct pl_patience *patience);
 
+/* Repeats one of a ring's polling calls until it finds something, and after the ring's spin sleeps for it. */
+int pl_spin(struct pl_call *call, int64_t timeout_ns);
+
 #endif

@@ -11,6 +11,8 @@
 #define SECOND 1000000000
 /* Even for ever has a deadline: without one, SA_RESTART would hide a signal. */
 #define NEVER INT64_MAX
+/* The longest that a ring is polled with signals held back. Each break costs two system calls. */
+#define SLICE (SECOND / 20)
 
 _Alignas(64) struct pl_bell pl_bells[PL_BELLS];
 
@@ -140,4 +142,44 @@ int pl_await(struct pl_call *call, const struct pl_patience *patience)
 		else if (now() >= deadline)
 			why = why ?: PEERLANE_ERR_TIMEOUT;
 	}
+}
+
+static int64_t least(int64_t a, int64_t b)
+{
+	return a < b ? a : b;
+}
+
+/* Lets in the signals that are being held back, and reports whether a handler ran. */
+static bool handler_ran(const struct pl_held *held)
+{
+	return syscall(SYS_ppoll, NULL, 0, &(struct timespec){ 0 }, &held->mask, sizeof(held->mask)) && errno == EINTR;
+}
+
+int pl_spin(struct pl_call *call, int64_t timeout_ns)
+{
+	const int64_t start = now(), deadline = deadline_after(timeout_ns);
+	/* Held between the calls too, or a handler could run unnoticed. */
+	const struct pl_held held = pl_hold();
+	int64_t time = start, sleep_at = NEVER;
+	int status;
+
+	do {
+		call->number = least(least(deadline, sleep_at) - time, SLICE);
+		if ((status = pl_call(call)) || call->count)
+			break;
+		time = now();
+		sleep_at = call->number < 0 ? NEVER : start + least(call->number, NEVER / 2);
+		if (handler_ran(&held))
+			status = stopped(PEERLANE_ERR_INTERRUPTED);
+		else if (time >= deadline || !timeout_ns)
+			status = stopped(PEERLANE_ERR_TIMEOUT);
+	} while (!status && time < sleep_at);
+	if (status || call->count) {
+		pl_release(&held);
+		return status;
+	}
+	call->number = PL_RING_SLEEP;
+	status = pl_call(call);
+	pl_release(&held);
+	return status ?: pl_await(call, &(struct pl_patience){ .timeout_ns = deadline - time, .interruptible = true });
 }

@@ -38,6 +38,7 @@ void equal(long long got, long long want, const char *what, const char *file, in
 
 #define COUNT(array) (sizeof(array) / sizeof(*(array)))
 #define MIB (1 << 20)
+#define SECOND 1000000000ll
 
 /* The file "data" holds SIZE bytes, which are also at data. */
 #define SIZE (2 * MIB + 1000)
@@ -55,5 +56,9 @@ struct peerlane_result next_result(peerlane_batch batch);
 bool readable(int fd, int timeout_ms);
 int count_entries(const char *directory);
 pthread_t start(void *(*run)(void *), void *with);
+
+/* Has a handler count SIGALRM in alarms, until it is called with 0. */
+void alarm_every(int microseconds);
+extern volatile sig_atomic_t alarms;
 
 #endif

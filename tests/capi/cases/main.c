@@ -2,6 +2,7 @@
 /* Without arguments, lists the cases. Otherwise runs one: capi-cases NAME [ARGUMENT] */
 #include <dirent.h>
 #include <poll.h>
+#include <sys/time.h>
 
 #include "cases.h"
 
@@ -106,6 +107,20 @@ pthread_t start(void *(*run)(void *), void *with)
 
 	EQUAL(pthread_create(&thread, NULL, run, with), 0);
 	return thread;
+}
+
+volatile sig_atomic_t alarms;
+
+static void count_alarm(int signal)
+{
+	alarms += signal == SIGALRM;
+}
+
+void alarm_every(int microseconds)
+{
+	alarms = 0;
+	sigaction(SIGALRM, &(struct sigaction){ .sa_handler = count_alarm, .sa_flags = SA_RESTART }, NULL);
+	setitimer(ITIMER_REAL, &(struct itimerval){ { 0, microseconds }, { 0, microseconds } }, NULL);
 }
 
 int main(int argc, char **argv)

@@ -2,12 +2,10 @@
 /* Two ends of a connection on one NIC, rxe0, each with a manager and memory on GPU 0. */
 #include <dlfcn.h>
 #include <sys/socket.h>
-#include <sys/time.h>
 
 #include "cases.h"
 
 #define VERB(name, ...) ((void *(*)())dlsym(dlopen("libibverbs.so.1", RTLD_NOW), #name))(__VA_ARGS__)
-#define SECOND 1000000000ll
 #define BOTH (PEERLANE_REMOTE_READ | PEERLANE_REMOTE_WRITE)
 
 static struct end {
@@ -18,20 +16,6 @@ static struct end {
 	peerlane_buffer buffer;
 	peerlane_region region;
 } near, far;
-
-static volatile sig_atomic_t alarms;
-
-static void count_alarm(int signal)
-{
-	alarms += signal == SIGALRM;
-}
-
-static void alarm_every(int microseconds)
-{
-	alarms = 0;
-	sigaction(SIGALRM, &(struct sigaction){ .sa_handler = count_alarm, .sa_flags = SA_RESTART }, NULL);
-	setitimer(ITIMER_REAL, &(struct itimerval){ { 0, microseconds }, { 0, microseconds } }, NULL);
-}
 
 static void wipe(struct end *end)
 {
