@@ -3,8 +3,10 @@
 
 .PHONY: gpu-check gpu-check-dir
 
-gpu-check-dir: build/peerlane build/libpeerlane.so build/cufile/libcufile.so capi-programs cufile-tests
-	@tests/gpucheck/bundle.sh build/gpu-check
+GPU_CHECK_KERNELS := $(if $(NVCC)$(shell command -v micromamba),cuda-check)
+
+gpu-check-dir: build/peerlane build/libpeerlane.so build/cufile/libcufile.so capi-programs cufile-tests $(GPU_CHECK_KERNELS)
+	@tests/gpucheck/bundle.sh build/gpu-check $(GPU_CHECK_KERNELS)
 
 gpu-check: $(if $(shell command -v go),gpu-check-dir)
 	@test -x build/gpu-check/run || { echo "There is no Go here: copy build/gpu-check from a machine that has run make gpu-check-dir." >&2; exit 1; }

@@ -6,8 +6,10 @@ package capi
 import (
 	"testing"
 
+	"github.com/peerlane/peerlane"
 	"github.com/peerlane/peerlane/tests/capi"
 	"github.com/peerlane/peerlane/tests/rigtest"
+	"github.com/peerlane/peerlane/tests/ringkernel"
 )
 
 func TestDirect(t *testing.T) { capi.RunGroup(t, "gpu", rigtest.Dirs(t)[0], "direct") }
@@ -28,6 +30,14 @@ func TestRoceConnections(t *testing.T) {
 	rigtest.Need(t, "roce")
 	t.Setenv("PEERLANE_TRY_UNLISTED", "1")
 	capi.RunGroup(t, "roce", t.TempDir(), "")
+}
+
+// The stand-in GPU runs no kernels, so the example's runs on the CPU, in host memory.
+func TestRoceRingExample(t *testing.T) {
+	rigtest.Need(t, "roce")
+	if err := ringkernel.Build("cpu").CheckExample(t, peerlane.Host, 80); err != nil {
+		t.Fatal(err)
+	}
 }
 
 func expectRanking(t *testing.T, path, want string) {
