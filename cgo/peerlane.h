@@ -723,8 +723,9 @@ int peerlane_ring_describe(peerlane_ring ring, struct peerlane_ring_info *info);
 int peerlane_ring_status(peerlane_ring ring);
 
 /*
- * Tells any kernel to return, and waits until the NIC cannot touch the buffer, but
- * never for the GPU. Calls that are waiting on other threads give PEERLANE_ERR_HANDLE.
+ * Tells any kernel to return. It waits a moment for what is still to be sent, and until the
+ * NIC cannot touch the buffer, but never for the GPU. Calls that are waiting on other
+ * threads give PEERLANE_ERR_HANDLE.
  */
 int peerlane_ring_close(peerlane_ring ring);
 

@@ -27,6 +27,7 @@ func (p *publisher) launch(g grid, notesAt, first, end uint64) {
 // CheckKernels has the CPU play the NIC. Each echoing kernel gets so many laps of messages.
 func (b Build) CheckKernels(t *testing.T, laps int) {
 	t.Run("layout", b.checkLayout)
+	t.Run("spare groups", b.checkSpareGroups)
 	for _, c := range []struct {
 		name        string
 		grid        grid
@@ -35,7 +36,7 @@ func (b Build) CheckKernels(t *testing.T, laps int) {
 		{"a block", grid{byBlock, 1, 1, 128, 1}, 3, laps},
 		{"six blocks", grid{byBlock, 3, 2, 5, 7}, 12, laps},
 		{"six warps", grid{byWarp, 2, 1, 48, 2}, 8, laps},
-		{"more threads than entries, and the tags wrap", grid{byThread, 2, 1, 300, 1}, 2, max(laps, 260)},
+		{"more threads than entries, and the tags wrap", grid{byThread, 1, 1, 3, 1}, 2, max(laps, 260)},
 	} {
 		t.Run("echo by "+c.name, func(t *testing.T) { b.checkEcho(t, c.grid, c.slots, c.slots*c.laps) })
 	}
@@ -115,6 +116,17 @@ const (
 	overrun
 	unknown
 )
+
+// The tickets of the 255th lap have the tag 0, as zeroed memory does.
+func (b Build) checkSpareGroups(t *testing.T) {
+	const groups = 600
+	p := b.newPublisher(t, ring.Shape{Slots: 2, SlotSize: 16})
+	notesAt, notes := p.host(groups * int64(binary.Size(note{})))
+	p.launch(grid{byThread, 2, 1, groups / 2, 1}, notesAt, 0, groups)
+	if p.stop(); slices.Max(notes) != 0 {
+		t.Error("the kernel found a message in an empty ring")
+	}
+}
 
 // checkNotes takes a grid of two groups through a loss, an overrun, a second launch and a stop.
 func (b Build) checkNotes(t *testing.T, g grid) {
