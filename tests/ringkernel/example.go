@@ -76,7 +76,8 @@ func (b Build) CheckExample(t *testing.T, route peerlane.Route, count int) error
 
 func play(ctx context.Context, sender *peerlane.RingSender, memory []byte, count int) error {
 	const window = 16
-	replies := make([]peerlane.RingReply, window)
+	// A ring collects answers in any order.
+	replies, answered := make([]peerlane.RingReply, window), make([]bool, count)
 	for sent, due := 0, 0; due < count; {
 		for ; sent < min(count, due+window); sent++ {
 			message, _ := request(sent, 1024)
@@ -93,9 +94,14 @@ func play(ctx context.Context, sender *peerlane.RingSender, memory []byte, count
 			return fmt.Errorf("reply %d: %w", due, err)
 		}
 		for _, reply := range replies[:n] {
-			if _, response := request(due, 1024); string(memory[reply.Offset:][:reply.Length]) != string(response) {
-				return fmt.Errorf("reply %d is not its message's response", due)
+			got := memory[reply.Offset:][:reply.Length]
+			h, err := peerlane.ParseRPCHeader(got)
+			if _, want := request(int(h.ID), 1024); err != nil || int(h.ID) >= sent || answered[h.ID] || string(got) != string(want) {
+				return fmt.Errorf("a reply of %d bytes is no response that is due: %+v, %v", len(got), h, err)
 			}
+			answered[h.ID] = true
+		}
+		for due < count && answered[due] {
 			due++
 		}
 	}
