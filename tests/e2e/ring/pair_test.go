@@ -93,14 +93,16 @@ func TestPairRing(t *testing.T) {
 	address, options := net.JoinHostPort(rigtest.Address, "18520"), &peerlane.ConnOptions{QueuePairs: 1, Timeout: time.Minute}
 	if isAgain() {
 		options.GPU = -1
-		instrument(t, m, must(m.Connect(t.Context(), must(net.Dial("tcp", address)), options)))
+		stream := must(net.Dial("tcp", address))
+		t.Log("dialled")
+		instrument(t, m, must(m.Connect(t.Context(), stream, options)))
 		return
 	}
-	listener := must(net.Listen("tcp", address)).(*net.TCPListener)
+	listener := must(net.Listen("tcp", address))
 	defer listener.Close()
 	other := rigtest.StartOther(t, "env", again(t)...)
 	target := must(m.Alloc(t.Context(), 0, 2<<20))
-	listener.SetDeadline(time.Now().Add(patience))
+	other.Await("dialled")
 	conn := must(m.Connect(t.Context(), must(listener.Accept()), options))
 
 	for _, c := range crossings {
