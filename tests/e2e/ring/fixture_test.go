@@ -47,7 +47,7 @@ func expectCounts(t *testing.T, ring *peerlane.Ring, want peerlane.RingCounts) {
 }
 
 // patience bounds a test's waits, so that a hang fails it and not the whole boot.
-var patience = 4 * time.Minute
+const patience = 4 * time.Minute
 
 func patient(t *testing.T) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)

@@ -46,7 +46,7 @@ var crossings = []crossing{
 		options: peerlane.RingOptions{Slots: 64, SlotSize: 768, ReplySize: 768, Lead: 512, PacketSize: 256, FirstSequence: 1<<24 - 44},
 		count:   130, shortest: 520, spread: 248, window: 16,
 	}},
-	// Soft-RoCE survives the loss of a long write only if its first packet is lost.
+	// Each lost write loses its first packet: see docs/ring.md on Soft-RoCE.
 	{name: "loss, one write of four packets each", packets: 4, drop: append(burst(40, 50), 4, 100), stream: stream{
 		options: peerlane.RingOptions{Slots: 16, SlotSize: 16384, ReplySize: 16384, FirstSequence: 1<<20 - 128},
 		count:   70, shortest: 12289, spread: 4095, window: 8,
