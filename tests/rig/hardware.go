@@ -18,6 +18,8 @@ type hardware struct {
 	disks map[string]*os.File // by serial number
 	gpus  map[string]*os.File // memory, by QEMU's device ID
 
+	bays map[string]*bay // by serial number; nil unless the machine has them
+
 	paths   map[string]int
 	plugged map[string]bool
 	bridges int
@@ -29,6 +31,9 @@ func (h *hardware) add(option, format string, args ...any) {
 
 func (h *hardware) build(m machine) error {
 	h.paths, h.plugged = m.controllers(), map[string]bool{}
+	if m.bays {
+		h.bays = map[string]*bay{}
+	}
 	h.add("-machine", "q35,sata=off,smbus=off,usb=off,i8042=off,vmport=off,smm=off")
 	// One thread takes turns at the processors. With one each, QEMU 7.2 now and then stalls a boot.
 	h.add("-accel", "tcg,thread=single")
@@ -57,30 +62,33 @@ func (h *hardware) build(m machine) error {
 }
 
 func (h *hardware) addPort(bus string, devices port) error {
-	root := h.addSlot("pcie-root-port", bus)
+	root := h.addSlot("pcie-root-port", bus, false)
 	if len(devices) == 1 {
 		return h.addDevice(root, devices[0])
 	}
 	upstream := root + "-switch"
 	h.add("-device", "x3130-upstream,id=%s,bus=%s", upstream, root)
 	for _, d := range devices {
-		if err := h.addDevice(h.addSlot("xio3130-downstream", upstream), d); err != nil {
+		if err := h.addDevice(h.addSlot("xio3130-downstream", upstream, h.bays != nil && !d.isGPU()), d); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (h *hardware) addSlot(model, bus string) (id string) {
+func (h *hardware) addSlot(model, bus string, hotplug bool) (id string) {
 	h.bridges++
 	id = fmt.Sprint("port", h.bridges)
-	h.add("-device", "%s,id=%s,bus=%s,chassis=%d,hotplug=off", model, id, bus, h.bridges)
+	h.add("-device", "%s,id=%s,bus=%s,chassis=%d,hotplug=%t", model, id, bus, h.bridges, hotplug)
 	return id
 }
 
 func (h *hardware) addDevice(bus string, d device) error {
 	if d.isGPU() {
 		return h.addGPU(bus)
+	}
+	if h.bays != nil {
+		return h.addBay(bus, d.serial)
 	}
 	// mdts=9 allows 2 MiB commands. QEMU's smaller default hides requests that split badly.
 	controller := fmt.Sprintf("nvme,bus=%s,serial=%s,mdts=9,max_ioqpairs=%d", bus, d.serial, guestCPUs)

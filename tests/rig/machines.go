@@ -13,6 +13,7 @@ type machine struct {
 	qemu        []string  // more arguments, ahead of the devices
 	kernel      string    // more kernel arguments
 	nodes       []node    // more than one makes it a NUMA machine
+	bays        bool      // the drives can be unplugged, slowed, damaged and cut off
 	role        wire.Role // of the guest that runs the command
 }
 
@@ -95,6 +96,12 @@ var machines = []machine{
 	{
 		name: "multipath", about: "one switch; /mnt/nvme is reached through two controllers",
 		nodes: []node{{{gpu, ext4, ext4, raid0, raid1}}},
+	},
+	{
+		name: "faults", about: "one switch; tests can unplug, slow, damage and cut off the drives",
+		// Without ASPM, Linux would leave hot-plug to the firmware.
+		kernel: "pcie_ports=native",
+		nodes:  []node{{{gpu, ext4, raid0, raid1, spare0}}}, bays: true,
 	},
 	{
 		name: "roce", about: "one switch; Soft-RoCE on a dummy interface",

@@ -88,6 +88,16 @@ const (
 	StartCapture // records a pair's link
 	StopCapture  // returns the pcap file as Data, and what the host's tshark reads in it as Fields
 
+	// These act on the Drive in a bay.
+	Throttle     // limits it to BytesPerSecond, or lifts the limit
+	Damage       // gives it a Defect, in place of any other
+	Repair       // takes the defect away
+	Unplug       // presses its slot's button, upon which the guest lets it go
+	Plug         // puts it back
+	WatchPower   // starts to tell its medium, which is up to date now, from its cache
+	CutPower     // marks the moment after which nothing reaches the medium
+	RestorePower // leaves it with what the medium held then, given the Forced writes
+
 	// The second guest of a pair answers these itself.
 	Start  // runs Args in Dir with Env, and returns a Process
 	Next   // waits for the next Event of a Process; the last holds its Exit
@@ -100,6 +110,11 @@ type Request struct {
 	Op      Op
 	Other   bool // meant for the second guest
 	Extents []Extent
+
+	Drive          string // a serial number
+	BytesPerSecond int
+	Defect         Defect
+	Forced         []Sectors
 
 	Args, Env []string
 	Dir       string
@@ -124,6 +139,16 @@ type Extent struct {
 	GPU            int // index of the ivshmem device, in PCI address order
 	Offset, Length int64
 }
+
+// Defect makes one kind of command fail with a media error.
+type Defect struct {
+	Command string  // "read", "write" or "flush"
+	Offsets []int64 // of the bad sectors on the drive, in bytes; all are bad if there are none
+	After   int     // commands of the kind that succeed first, wherever they go
+}
+
+// Sectors is a range of a drive, in units of 512 bytes.
+type Sectors struct{ Start, Count int64 }
 
 // DMA sums the data that NVMe drives moved for read and write commands.
 type DMA struct {

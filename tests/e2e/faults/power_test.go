@@ -1,0 +1,72 @@
+//go:build e2e
+
+package faults
+
+import (
+	"bytes"
+	"os"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/peerlane/peerlane"
+	"github.com/peerlane/peerlane/tests/promises"
+	"github.com/peerlane/peerlane/tests/rigtest"
+)
+
+// cutPowerAfter leaves the volume as a machine would find it that lost power the moment that work
+// ended: without what was in the page cache, the journal's memory or the drives' caches.
+func (v volume) cutPowerAfter(t *testing.T, file *peerlane.File, work func()) {
+	unix.Sync()
+	rigtest.CutPower(t, v.bays, work, func() {
+		if file != nil {
+			check(t, file.Close())
+		}
+		v.unmount(t)
+	})
+	v.mount(t)
+}
+
+// A flush covers a whole drive, so each write gets a cut of its own.
+func TestFaultsSyncedWritesSurviveAPowerCut(t *testing.T) {
+	ways := newWays(t)
+	// Both ends are ragged, and the write begins inside the file and extends it.
+	const oldSize, from, to = 64 << 10, 1000, 1<<20 + 77
+	want := append(make([]byte, from), sample()[from:to]...)
+	each(t, []volume{ext4, raid, raw}, func(t *testing.T, v volume) {
+		for _, w := range ways {
+			if v.dir == "" && w.route != peerlane.Staged {
+				continue // a raw drive has no room for a proof
+			}
+			path := store(t, v.path(t, string(w.route)), blank[:oldSize])
+			q := part(w.open(t, path), from, to-from)
+			w.hold(t, sample()[:to])
+			v.cutPowerAfter(t, q.File, func() {
+				w.wantCounted(t, must(w.Write(t.Context(), q)))
+				check(t, q.File.Sync())
+			})
+			if v.dir != "" && must(os.Stat(path)).Size() != to {
+				t.Errorf("%s: the file has %d bytes, want %d", w.route, must(os.Stat(path)).Size(), to)
+			} else if !bytes.Equal(stored(t, path, to), want) {
+				t.Errorf("%s: the file holds other bytes", w.route)
+			}
+		}
+	})
+	t.Run("Save", func(t *testing.T) {
+		source, out := store(t, raid.path(t, "source"), sample()[:1<<20]), ext4.path(t, "saved")
+		ext4.cutPowerAfter(t, nil, func() {
+			rigtest.Run(t, "peerlane", "load", "--route", "p2p", "--length", "1000000", "--save", out, source)
+		})
+		promises.Same(t, out, must(os.ReadFile(out)), sample()[:1_000_000])
+	})
+	// This write has reached the drive, and involves no cache but the drive's own.
+	t.Run("UnsyncedWritesDoNot", func(t *testing.T) {
+		w, blank := ways[2], blank[:oldSize]
+		q := part(w.open(t, store(t, raw.device(), blank)), 0, oldSize)
+		raw.cutPowerAfter(t, q.File, func() {
+			must(w.Write(t.Context(), q))
+			promises.Same(t, "before the cut", stored(t, raw.device(), oldSize), sample()[:oldSize])
+		})
+		promises.Same(t, "after the cut", stored(t, raw.device(), oldSize), blank)
+	})
+}
