@@ -82,34 +82,46 @@ func (b Bay) Repair(t testing.TB) {
 }
 
 // Unplug asks QEMU's monitor to remove the drive. The guest lets it go five seconds later.
-func (b Bay) Unplug(t testing.TB) {
+// The result puts it back, and waits until it can be used.
+func (b Bay) Unplug(t testing.TB) (plug func()) {
 	t.Helper()
+	port := b.port(t)
 	ask(t, wire.Request{Op: wire.Unplug, Drive: string(b)})
+	return func() { b.plug(t, port) }
 }
 
-// Yank removes the drive at once, with no warning to its driver. QEMU deletes a device whose slot
-// is switched off, so this switches it off and on while Linux's hot-plug driver gets no interrupts.
-func (b Bay) Yank(t testing.TB) {
+// The Slot Control register of a port, and its bits.
+const (
+	slotControl                    = "CAP_EXP+18.w"
+	slotOff, slotOn, slotInterrupt = 0x700, 0x100, 0x20 // the first two are power and its light
+)
+
+// Yank is like [Bay.Unplug], but takes the drive at once, with no warning to its driver. QEMU deletes
+// a device whose slot is switched off, so this switches it off and on while Linux gets no interrupts.
+func (b Bay) Yank(t testing.TB) (plug func()) {
+	t.Helper()
+	set := func(bits int) string { return fmt.Sprintf("%s=%x:%x", slotControl, bits, slotOff|slotInterrupt) }
+	port := b.port(t)
+	Run(t, "setpci", "-s", port, set(slotOff), set(slotOn|slotInterrupt))
+	return func() { b.plug(t, port) }
+}
+
+func (b Bay) port(t testing.TB) string {
 	t.Helper()
 	function, err := filepath.EvalSymlinks("/sys/block/" + b.Name() + "/device/device")
 	if err != nil {
 		t.Fatal(err)
 	}
-	const off, on = "CAP_EXP+18.w=0700:0720", "CAP_EXP+18.w=0120:0720" // Slot Control: power, its light, interrupts
-	Run(t, "setpci", "-s", filepath.Base(filepath.Dir(function)), off, on)
+	return filepath.Base(filepath.Dir(function))
 }
 
-// Plug puts the drive back after [Bay.Unplug] or [Bay.Yank], and waits until it can be used.
-func (b Bay) Plug(t testing.TB) {
+func (b Bay) plug(t testing.TB, port string) {
 	t.Helper()
-	Await(t, "the slot to be empty and switched off", func() bool {
-		powers, _ := filepath.Glob("/sys/bus/pci/slots/*/power")
-		for _, power := range powers {
-			if readAttribute(power) == "0" && readAttribute(filepath.Dir(power)+"/adapter") == "0" {
-				return true
-			}
-		}
-		return false
+	// The light goes out a second after the power, and QEMU would delete a drive that came between.
+	Await(t, "the slot to be switched off", func() bool {
+		time.Sleep(200 * time.Millisecond)
+		control, _ := strconv.ParseUint(strings.TrimSpace(Run(t, "setpci", "-s", port, slotControl)), 16, 16)
+		return control&slotOff == slotOff
 	})
 	ask(t, wire.Request{Op: wire.Plug, Drive: string(b)})
 	b.AwaitReady(t)

@@ -45,7 +45,7 @@ func startReads(t *testing.T, ways []way, v volume, path string, command bool) *
 	if command {
 		// That is more than it gives the drives at once.
 		args := []string{"--route", "p2p", "--length", fmt.Sprint(size)}
-		for range 5 * len(v.bays) {
+		for range 4 + 4*len(v.bays) {
 			args = append(args, path)
 		}
 		r.wantLoadFailure = startLoad(t, args...)
@@ -82,14 +82,13 @@ func writeLater(t *testing.T, path string) (wait func()) {
 
 func TestFaultsUnplugging(t *testing.T) {
 	ways := newWays(t)
-	replug := func(t *testing.T, b rigtest.Bay) func() { return func() { b.Plug(t) } }
 	for _, c := range []struct {
 		name   string
 		volume volume
 		remove func(*testing.T, rigtest.Bay) (restore func())
 	}{
-		{"Surprise", ext4, func(t *testing.T, b rigtest.Bay) func() { b.Yank(t); return replug(t, b) }},
-		{"Monitor", raw, func(t *testing.T, b rigtest.Bay) func() { b.Unplug(t); return replug(t, b) }},
+		{"Surprise", ext4, func(t *testing.T, b rigtest.Bay) func() { return b.Yank(t) }},
+		{"Monitor", raw, func(t *testing.T, b rigtest.Bay) func() { return b.Unplug(t) }},
 		{"Sysfs", ext4, func(t *testing.T, b rigtest.Bay) func() {
 			removed := writeLater(t, "/sys/block/"+b.Name()+"/device/device/remove")
 			return func() {

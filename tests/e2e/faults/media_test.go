@@ -154,8 +154,8 @@ func TestFaultsUnwritableSector(t *testing.T) {
 func TestFaultsFailedFlush(t *testing.T) {
 	w := newWays(t)[2]
 	q := part(w.open(t, raw.device()), 0, 4096)
-	must(w.Write(t.Context(), q))
 	raw.bays[0].Damage(t, rigtest.Defect{Command: "flush"})
+	must(w.Write(t.Context(), q))
 	wantError(t, "Sync", q.File.Sync(), unix.EIO, raw.device())
 }
 
