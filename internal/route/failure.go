@@ -68,10 +68,11 @@ type retry struct {
 	job *job
 }
 
-// separate takes apart a failed flight that served several jobs, so that a bad
-// sector fails only the job that needs it. It reports whether it did.
+// separate takes a failed flight apart, so that a bad sector fails only the job
+// that needs it, and reports whether it did. Even one job's flight may have
+// shared a command with its neighbours, because the kernel merges too.
 func (l *lane) separate(f *flight) bool {
-	if f.op.Err == io.ErrUnexpectedEOF || f.jobs[0] == f.jobs[len(f.jobs)-1] {
+	if l.retrying || f.op.Err == io.ErrUnexpectedEOF || f.op.Err == unix.ETIMEDOUT {
 		return false
 	}
 	for i, s := range f.Segments {
@@ -86,8 +87,9 @@ func (l *lane) separate(f *flight) bool {
 	return true
 }
 
+// launchRetries gives the drive one retry at a time, with nothing to merge with.
 func (l *lane) launchRetries() {
-	for len(l.retries) > 0 && !l.full() {
+	for len(l.retries) > 0 && len(l.spare) == len(l.flights) {
 		r := &l.retries[0]
 		j := r.job
 		if err := j.stopped(l.batch.epoch.Load()); err != nil {
@@ -96,7 +98,7 @@ func (l *lane) launchRetries() {
 		} else {
 			f := l.newFlight(j.group)
 			r.Range = r.After(f.add(j, r.Range))
-			l.bytes += f.Length
+			l.bytes, l.retrying = f.Length, true
 			if !l.launch(f) {
 				l.starved = f
 			}

@@ -54,6 +54,7 @@ type lane struct {
 	settled           bool    // a flight has ended in this step
 	over              []*nvme.Op
 	retries           []retry
+	retrying          bool // the one flight is a retry
 	losses            map[*job]loss
 	yielded           time.Duration
 	staging, relay    holding
@@ -93,7 +94,7 @@ func (l *lane) idle() bool {
 }
 
 func (l *lane) full() bool {
-	return l.starved != nil || l.bytes >= l.maxBytes || len(l.flights)-len(l.spare) == l.depth
+	return l.starved != nil || l.retrying || len(l.retries) > 0 || l.bytes >= l.maxBytes || len(l.flights)-len(l.spare) == l.depth
 }
 
 // hungry reports whether the lane has more to do than to wait for the drive.
@@ -275,7 +276,7 @@ func (l *lane) recycle(f *flight) {
 		f.holding.release(f.slab)
 	}
 	l.bytes -= f.Length
-	l.settled = true
+	l.settled, l.retrying = true, false
 	f.Reset()
 	f.op.Reset()
 	f.jobs, f.group, f.holding, f.slab, f.lastOfCopy = f.jobs[:0], nil, nil, nil, false
