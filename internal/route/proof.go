@@ -122,10 +122,11 @@ func (p *pair) tryWrites(ctx context.Context, f *File, s *site) error {
 	}
 	scratch, err := os.OpenFile(filepath.Dir(path), unix.O_TMPFILE|unix.O_RDWR|unix.O_EXCL|unix.O_DIRECT, 0o600)
 	if err != nil {
-		// ext4 turns read-only when its drive fails. A directory that is merely
-		// mounted so, around a file that is not, stays an obstacle.
-		var stat unix.Statfs_t
-		if unix.Fstatfs(f.fd, &stat) == nil && stat.Flags&unix.ST_RDONLY != 0 {
+		// ext4 turns read-only when its drive fails, and statfs may not show it. A
+		// directory that is mounted so, around a file that is not, stays an obstacle.
+		var file, dir unix.Statfs_t
+		_, _ = unix.Fstatfs(f.fd, &file), unix.Statfs(filepath.Dir(path), &dir)
+		if errors.Is(err, unix.EROFS) && dir.Flags&^file.Flags&unix.ST_RDONLY == 0 {
 			return errTurnedReadOnly
 		}
 		return fmt.Errorf("no temporary file for a test write: %w", err)
