@@ -101,7 +101,7 @@ var machines = []machine{
 		name: "faults", about: "one switch; tests can unplug, slow, damage and cut off the drives",
 		// Without ASPM, Linux would leave hot-plug to the firmware.
 		kernel: "pcie_ports=native",
-		nodes:  []node{{{gpu, ext4, raid0, raid1, spare0}}}, bays: true,
+		nodes:  []node{{{gpu, ext4, raid0, raid1, spare0, spare1}}}, bays: true,
 	},
 	{
 		name: "roce", about: "one switch; Soft-RoCE on a dummy interface",

@@ -15,7 +15,7 @@ import (
 	"github.com/peerlane/peerlane/tests/rig/wire"
 )
 
-// Bay is a drive of the machine faults, by its serial number: ext4, raid0, raid1 or spare0.
+// Bay is a drive of the machine faults, by its serial number: ext4, raid0, raid1, spare0 or spare1.
 type Bay string
 
 // Defect makes one Command ("read", "write" or "flush") fail with a media error, After so many
@@ -69,10 +69,13 @@ func (b Bay) Throttle(t testing.TB, bytesPerSecond int) {
 }
 
 // Damage gives the drive a defect, through QEMU's blkdebug, until [Bay.Repair] or the test's end.
+// A failing flush stays for good, because QEMU flushes a drive before it changes its filter.
 func (b Bay) Damage(t testing.TB, defect Defect) {
 	t.Helper()
 	ask(t, wire.Request{Op: wire.Damage, Drive: string(b), Defect: defect})
-	t.Cleanup(func() { b.Repair(t) })
+	if defect.Command != "flush" {
+		t.Cleanup(func() { b.Repair(t) })
+	}
 }
 
 // Repair takes the drive's defect away.

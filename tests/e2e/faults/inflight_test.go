@@ -156,6 +156,8 @@ func TestFaultsReset(t *testing.T) {
 			v := c.volume
 			path := v.sample(t)
 			r := startReads(t, ways, v, path, false)
+			// QEMU finishes a queue's commands, at the drive's speed, before it deletes the queue.
+			v.throttle(t, 6*crawl)
 			for _, b := range v.bays {
 				writeLater(t, filepath.Join("/sys/block", b.Name(), c.trigger))()
 			}

@@ -153,10 +153,12 @@ func TestFaultsUnwritableSector(t *testing.T) {
 
 func TestFaultsFailedFlush(t *testing.T) {
 	w := newWays(t)[2]
-	q := part(w.open(t, raw.device()), 0, 4096)
-	raw.bays[0].Damage(t, rigtest.Defect{Command: "flush"})
+	const bay = rigtest.Bay("spare1") // no other test can use it
+	path := "/dev/" + bay.Name()
+	q := part(w.open(t, path), 0, 4096)
+	bay.Damage(t, rigtest.Defect{Command: "flush"})
 	must(w.Write(t.Context(), q))
-	wantError(t, "Sync", q.File.Sync(), unix.EIO, raw.device())
+	wantError(t, "Sync", q.File.Sync(), unix.EIO, path)
 }
 
 // A drive that fails during a proof says nothing about the path to the GPU.
