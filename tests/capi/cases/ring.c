@@ -27,7 +27,7 @@ static void at_both_ends(void *(*run)(void *))
 static void prepare(struct peerlane_ring_options options)
 {
 	write_data();
-	manager = new_manager(PEERLANE_POLICY_P2P);
+	manager = new_manager(PEERLANE_POLICY_AUTO);
 	ring.options = sender.options = options;
 	sender.options.flags = PEERLANE_RING_SENDER;
 	OK(peerlane_buffer_alloc(manager, 0, 2 * MIB, &ring.buffer));
