@@ -3,7 +3,7 @@
 # make e2e         end-to-end tests only; narrow with KERNEL=, MACHINE=, PKG=, RUN=; V=1 shows all output
 # make install     the tool, the libraries, the module's source and the manual, under DESTDIR and PREFIX
 # make deb, rpm    the same as packages, in build/; make package-test tests them
-# make matrix      those on three kernels, with and without an IOMMU, with debugging on; see docs/rig.md
+# make matrix      the end-to-end tests on three kernels, with and without an IOMMU, with debugging on; see docs/rig.md
 # make soak        pin, transfer and kill CYCLES times under KASAN, lockdep and kmemleak
 # make demo        load a file into GPU memory and show the route
 # make bench       peerlane against its peers; see docs/performance.md
