@@ -56,6 +56,10 @@ type Router struct {
 	regions map[*Region]bool // in callers' own domains
 	shelves map[uint64]*shelf
 	retired Totals // of closed batches, connections and rings
+
+	// kernels has each *RingEnd that serves one, for Close to reach without a lock.
+	kernels     sync.Map
+	stopKernels sync.Once
 }
 
 // New returns a router. It touches no GPU until memory on one is used.
@@ -165,6 +169,12 @@ func (r *Router) Totals() Totals {
 // Close cancels all transfers, waits until no device is at work, and releases
 // everything.
 func (r *Router) Close() error {
+	// Before any lock, whose holder may be in a CUDA call that waits for one of them.
+	r.stopKernels.Do(func() {
+		for e := range r.kernels.Range {
+			e.(*RingEnd).role.stop()
+		}
+	})
 	r.mutex.Lock()
 	closed := r.closed
 	r.closed = true
@@ -174,7 +184,6 @@ func (r *Router) Close() error {
 	}
 
 	r.beginClosing()
-	// Before anything waits for a GPU, since this is what ends their kernels.
 	rings := tracked(r, r.rings)
 	for _, e := range rings {
 		e.end(errRingClosed)

@@ -34,6 +34,8 @@ const (
 	Integrated    Knob = "STANDIN_INTEGRATED"
 	DMABuf        Knob = "STANDIN_DMA_BUF"
 	NoFlush       Knob = "STANDIN_NO_FLUSH"
+	FlushWaits    Knob = "STANDIN_FLUSH_WAITS"
+	Coherent      Knob = "STANDIN_COHERENT"
 	WriteOrdering Knob = "STANDIN_WRITE_ORDERING"
 	CopyDelayUS   Knob = "STANDIN_COPY_DELAY_US"
 	FailCopy      Knob = "STANDIN_FAIL_COPY"
