@@ -69,8 +69,9 @@ static int insert_blocks(struct pl_pin *pin, struct vm_area_struct *vma, struct 
 		use_cache_type(vma, block);
 		left = count;
 		err = vm_insert_pages(vma, address, pages, &left);
+		/* Within the VMA, EFAULT means that there was no memory for a page table. */
 		if (err)
-			return err;
+			return err == -EFAULT ? -ENOMEM : err;
 		if (fatal_signal_pending(current))
 			return -EINTR;
 		address += count << PAGE_SHIFT;
