@@ -112,5 +112,5 @@ void gpu_wait(double since, const char *what)
 {
 	if (seconds() - since > PATIENCE)
 		errx(1, "%s: the memory is still pinned after %d s", what, PATIENCE);
-	usleep(50000);
+	usleep(150000);
 }

@@ -20,10 +20,14 @@ cache_types=$(<$debug/x86/pat_memtype_list)
 
 build/soak cycles "$1" "$2"
 
-# By default, allocations that may sleep, and single pages, are spared.
-echo N | tee $debug/{failslab,fail_page_alloc}/ignore-gfp-wait $debug/fail_page_alloc/ignore-gfp-highmem >/dev/null
-echo 0 | tee $debug/fail{slab,_page_alloc,_usercopy}/verbose $debug/fail_page_alloc/min-order >/dev/null
-build/soak sweep
+# By default, allocations that may sleep are spared, and so are single pages. Those stay spared in
+# PIN, where only memory hot-plug takes any, and answers a failure with a warning.
+echo 0 | tee $debug/fail{slab,_page_alloc,_usercopy}/verbose >/dev/null
+echo N >$debug/failslab/ignore-gfp-wait
+build/soak sweep PIN
+echo N | tee $debug/fail_page_alloc/ignore-gfp-{wait,highmem} >/dev/null
+echo 0 >$debug/fail_page_alloc/min-order
+build/soak sweep mmap
 
 for held in pins allocations; do
 	[ "$(</sys/module/nvidia/parameters/$held)" = 0 ] || die "the provider still has $held"

@@ -19,9 +19,9 @@ int main(int argc, char **argv)
 	gpu_init();
 	if (argc == 4 && !strcmp(argv[1], "cycles"))
 		run_cycles(number(argv[2]), number(argv[3]));
-	else if (argc == 2 && !strcmp(argv[1], "sweep"))
-		run_sweeps();
+	else if (argc == 3 && !strcmp(argv[1], "sweep"))
+		run_sweep(argv[2]);
 	else
-		errx(2, "usage: soak cycles COUNT SEED | soak sweep");
+		errx(2, "usage: soak cycles COUNT SEED | soak sweep PIN|mmap");
 	return 0;
 }

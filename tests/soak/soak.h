@@ -73,6 +73,6 @@ struct files {
 _Noreturn void victim(const struct plan *plan, const struct files *files, int pipe);
 
 void run_cycles(long cycles, uint64_t seed);
-void run_sweeps(void);
+void run_sweep(const char *call);
 
 #endif

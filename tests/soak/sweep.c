@@ -6,10 +6,7 @@
 
 #include "soak.h"
 
-/*
- * While one block is pinned, its neighbour needs no new memory section and no new page table in the
- * direct map. Linux warns, or oopses, if it cannot have those, whoever asks.
- */
+/* While one block is pinned, the next needs no new memory section, whose failure Linux would warn of. */
 enum { NEIGHBOUR, SWEPT };
 
 static int fail_nth, gpu;
@@ -89,7 +86,7 @@ static void sweep(const char *name, int (*try)(int, bool *), const int *allowed)
 		errx(1, "%s never failed; is fault injection on?", name);
 }
 
-void run_sweeps(void)
+void run_sweep(const char *call)
 {
 	int neighbour;
 
@@ -97,9 +94,13 @@ void run_sweeps(void)
 	gpu = gpu_open();
 	gpu_take(gpu, NEIGHBOUR);
 	neighbour = MUST(gpu_pin(NEIGHBOUR));
-	/* The provider does not tell a lack of RAM from a full BAR. */
-	sweep("PIN", try_pin, (int[]){ ENOMEM, EFAULT, ENOSPC, 0 });
-	sweep("mmap", try_mmap, (int[]){ ENOMEM, 0 });
+	if (!strcmp(call, "PIN"))
+		/* The provider does not tell a lack of RAM from a full BAR. */
+		sweep(call, try_pin, (int[]){ ENOMEM, EFAULT, ENOSPC, 0 });
+	else if (!strcmp(call, "mmap"))
+		sweep(call, try_mmap, (int[]){ ENOMEM, 0 });
+	else
+		errx(2, "there is no sweep of \"%s\"", call);
 	MUST(close(neighbour));
 	for (double since = seconds(); gpu_pinned_bytes();)
 		gpu_wait(since, "the last pin");
