@@ -37,6 +37,7 @@ install-module:
 	install -m 644 -t '$(SYSTEM_DIR)/udev/rules.d' kmod/60-peerlane.rules
 	install -t '$(SYSTEM_DIR)/udev' kmod/peerlane-dm-record
 	for kind in sysusers tmpfiles modules-load; do install -D -m 644 packaging/$$kind.conf '$(SYSTEM_DIR)'/$$kind.d/peerlane.conf || exit; done
+	install -D -m 644 packaging/dracut.conf '$(SYSTEM_DIR)/dracut/dracut.conf.d/50-peerlane.conf'
 	install -D -m 644 -t '$(SHARE_DIR)/peerlane' packaging/cdi.yaml
 
 # Each kind of package is made in a directory of its own, which is gone afterwards.

@@ -103,6 +103,7 @@ if [ "$1" = 0 ]; then %{setup_module} remove; else %{setup_module} forget; fi ||
 %files dkms
 %license LICENSE COPYING
 /usr/lib/*.d/peerlane.conf
+/usr/lib/dracut/dracut.conf.d/*
 /usr/lib/udev/peerlane-dm-record
 /usr/lib/udev/rules.d/*
 /usr/libexec/peerlane

@@ -92,6 +92,7 @@ func TestInstall(t *testing.T) {
 			"lib/udev/rules.d/60-peerlane.rules":            `GROUP="peerlane"`,
 			"lib/udev/peerlane-dm-record":                   "#!/bin/sh",
 			"lib/sysusers.d/peerlane.conf":                  "g peerlane",
+			"lib/dracut/dracut.conf.d/50-peerlane.conf":     `omit_drivers+=" peerlane "`,
 			"lib/modules-load.d/peerlane.conf":              "peerlane",
 			"libexec/peerlane/setup-module":                 "prefix='/opt/peerlane'",
 			"share/man/man1/peerlane-load.1":                "sha256",
