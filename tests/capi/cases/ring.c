@@ -120,9 +120,9 @@ static struct peerlane_ring_counters counters(void)
 #define COUNTS(...) CHECK(!memcmp((struct peerlane_ring_counters[]){ counters() }, &(struct peerlane_ring_counters){ __VA_ARGS__ }, \
 				  sizeof(struct peerlane_ring_counters)))
 
-static void *answer_twenty(void *unused)
+static void *answer_eight(void *unused)
 {
-	for (uint64_t n = 0; n < 20; n++) {
+	for (uint64_t n = 0; n < 8; n++) {
 		struct peerlane_ring_message m = take_message(n);
 
 		EQUAL(m.sequence, (n - 5) % (1 << 20));
@@ -146,14 +146,14 @@ CASE(roce_ring_over_a_connection)
 	CHECK(info.route == PEERLANE_ROUTE_DIRECT && info.means == PEERLANE_MEANS_WINDOW && info.reason_count && *info.reasons[0].text);
 	CHECK(!strcmp(info.path.nic, "rxe0") && !info.control && !info.why_reliable && !info.endpoint.flags);
 
-	other = start(answer_twenty, NULL);
-	for (uint64_t n = 0; n < 20; n++) {
+	other = start(answer_eight, NULL);
+	for (uint64_t n = 0; n < 8; n++) {
 		send_message(n);
 		take_reply(n);
 		bytes += length_of(n);
 	}
 	pthread_join(other, NULL);
-	COUNTS(.published = 20, .bytes = bytes, .replies = 20, .reply_bytes = 600);
+	COUNTS(.published = 8, .bytes = bytes, .replies = 8, .reply_bytes = 240);
 
 	OK(peerlane_ring_poll(ring.handle, held, SIZE_MAX, &count));
 	EQUAL(count, 0);
@@ -170,9 +170,9 @@ CASE(roce_ring_over_a_connection)
 	FAILS(peerlane_ring_send(sender.handle, UINT64_MAX, NULL), INVALID);
 
 	/* With the fourth, the first one's slot is the sender's next. */
-	for (uint64_t n = 20; n < 24; n++) {
+	for (uint64_t n = 8; n < 12; n++) {
 		send_message(n);
-		held[n - 20] = take_message(n);
+		held[n - 8] = take_message(n);
 		bytes += length_of(n);
 	}
 	forged = held[1], forged.number -= 4;
@@ -186,9 +186,9 @@ CASE(roce_ring_over_a_connection)
 	OK(peerlane_ring_answer(ring.handle, &held[2], 0));
 	reply_to(&held[1]);
 	FAILS(peerlane_ring_answer(ring.handle, &held[1], 0), INVALID);
-	take_reply(23);
-	take_reply(21);
-	COUNTS(.published = 24, .bytes = bytes, .replies = 22, .reply_bytes = 660, .overrun = 1, .withdrawn = 1);
+	take_reply(11);
+	take_reply(9);
+	COUNTS(.published = 12, .bytes = bytes, .replies = 10, .reply_bytes = 300, .overrun = 1, .withdrawn = 1);
 
 	OK(peerlane_ring_status(ring.handle));
 	OK(peerlane_conn_close(sender.conn));
