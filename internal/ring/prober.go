@@ -84,6 +84,13 @@ func (p *prober) marked(index int) bool {
 	return p.pieces > 0 && (newest < p.toMark || p.left > 0 && p.marking && p.number == newest)
 }
 
+// forget has every slot marked again, since any mark may have been replaced.
+func (p *prober) forget() {
+	if p.toMark = 0; p.marking {
+		p.left = 0
+	}
+}
+
 // admits reports whether a message that has just arrived can be checked.
 func (p *prober) admits(s *slot) bool {
 	smudged := s.smudged

@@ -247,7 +247,9 @@ func (r *Receiver) arrive(done *verbs.Completion) {
 	case fits == fitsNowhere:
 		// There is no telling where its bytes went.
 		r.Counts.Invalid++
-		r.spoil(0, r.Slots)
+		if r.spoil(0, r.Slots); r.prober != nil {
+			r.prober.forget()
+		}
 		return
 	case fits == fitsLate:
 		r.Counts.Late++
@@ -259,11 +261,15 @@ func (r *Receiver) arrive(done *verbs.Completion) {
 		s.smudged = s.smudged || r.prober != nil && r.prober.marked(p.slot)
 		return
 	case fits == fitsAnew:
+		// The numbers skip a lap, so no earlier mark counts.
 		r.Counts.Restarts++
 		r.spoil(0, r.Slots)
 		r.expected += 2*slots - r.expected%slots + uint64(p.slot)
 	case !known:
-		r.expected += uint64(p.slot)
+		// Nothing shows how many packets it had, so it only gives the sequence.
+		r.Counts.Restarts++
+		r.expected += uint64(p.slot) + 1
+		return
 	default:
 		// Lost messages may have written part of their slots.
 		r.Counts.Lost += int64(lost)

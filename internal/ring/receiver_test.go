@@ -78,13 +78,22 @@ func TestNothingTornIsPublishedOrAnswered(t *testing.T) {
 		var wire []packet
 		// Whole laps are lost here, which cannot be counted if lengths differ.
 		w.renumbered = varied && w.Lead == 0
-		pace := [4]int{}
+		pace, strays := [4]int{}, int64(0)
 		for turn := range 2500 {
 			if turn%100 == 0 {
 				pace = [4]int{1 + w.random.IntN(9), w.random.IntN(10), w.random.IntN(10), w.random.IntN(10)}
 			}
 			acts := func(who int) bool { return w.random.IntN(10) < pace[who] }
 			if acts(0) {
+				if len(wire) == 0 && w.Lead > 0 && w.random.IntN(60) == 0 {
+					// A write to anywhere, which names no slot.
+					at := w.random.Int64N(int64(w.Shape.Slots)) * w.SlotSize
+					w.settle(true)
+					if w.receives > 0 {
+						strays++
+					}
+					w.deliver(packet{first: true, last: true, announces: true, immediate: MaxSlots - 1, address: at, total: testMTU, data: make([]byte, testMTU)})
+				}
 				if len(wire) == 0 {
 					wire = w.mangle(w.compose(length()))
 				}
@@ -109,7 +118,7 @@ func TestNothingTornIsPublishedOrAnswered(t *testing.T) {
 		w.settle(true)
 
 		c := w.Counts
-		if c.Published+c.Lost+c.Overrun-c.Withdrawn != int64(len(w.messages)) && !w.renumbered || c.Invalid+c.Restarts > 0 {
+		if c.Published+c.Lost+c.Overrun-c.Withdrawn != int64(len(w.messages)) && !w.renumbered || c.Invalid != strays || c.Restarts > 0 {
 			w.Fatalf("%d were sent: %+v", len(w.messages), c)
 		}
 		slices.Sort(w.intact)
@@ -117,9 +126,9 @@ func TestNothingTornIsPublishedOrAnswered(t *testing.T) {
 			w.Fatalf("replied to %v, and %v were intact: %+v", w.replied, w.intact, c)
 		}
 		seen.Incomplete, seen.Late, seen.Withdrawn = seen.Incomplete+c.Incomplete, seen.Late+c.Late, seen.Withdrawn+c.Withdrawn
-		seen.Starved, seen.Replies = seen.Starved+c.Starved, seen.Replies+c.Replies
+		seen.Starved, seen.Replies, seen.Invalid = seen.Starved+c.Starved, seen.Replies+c.Replies, seen.Invalid+c.Invalid
 	})
-	if min(seen.Incomplete, seen.Late, seen.Withdrawn, seen.Starved, seen.Replies) < 20 {
+	if min(seen.Incomplete, seen.Late, seen.Withdrawn, seen.Starved, seen.Replies, seen.Invalid) < 20 {
 		t.Errorf("too little happened: %+v", seen)
 	}
 }
@@ -248,6 +257,61 @@ func TestALateMessageOverTheMarksHidesNoHole(t *testing.T) {
 	w.expect(Counts{Published: 7, Lost: 1, Late: 1, Overrun: 1})
 }
 
+// Whatever sort of message replaces the marks, and whenever the ring hears of it.
+func TestAStrayMessageOverTheMarksHidesNoHole(t *testing.T) {
+	for name, skew := range map[string]uint32{"no such slot": 8, "a slot out of turn": 3, "a sequence from afar": 1 << 12} {
+		for slot := range int64(threeWrites.Slots) {
+			for _, heard := range []bool{false, true} {
+				t.Run(fmt.Sprint(name, slot, heard), func(t *testing.T) {
+					w := newWorld(t, 1, threeWrites, 0)
+					for range 11 {
+						w.send(1, 200)
+						w.settle(true)
+					}
+					stray := w.compose(200)
+					for i := range stray {
+						stray[i].address = slot*w.SlotSize + stray[i].address%w.SlotSize
+						stray[i].immediate += skew
+					}
+					if w.deliver(stray...); heard {
+						w.settle(true)
+					}
+					for range 8 {
+						w.deliver(w.compose(200)[1:]...)
+						w.settle(true)
+					}
+					w.send(1, 200)
+					if w.settle(true); w.Counts.Invalid != 1 || w.Counts.Published != 12 {
+						t.Errorf("%+v", w.Counts)
+					}
+				})
+			}
+		}
+	}
+}
+
+func TestASenderThatStartsAgainHidesNoHole(t *testing.T) {
+	for _, sequence := range []uint32{0, 5001} {
+		for whole := range 24 {
+			w := newWorld(t, 1, threeWrites, 1000)
+			w.send(3, 200)
+			w.settle(true)
+			w.sequence, w.messages, w.renumbered = sequence, nil, true
+			for number := range 40 {
+				if packets := w.compose(200); number < whole {
+					w.deliver(packets...)
+				} else {
+					w.deliver(packets[1:]...)
+				}
+				w.settle(true)
+			}
+			if w.Counts.Restarts != 1 {
+				t.Errorf("%+v", w.Counts)
+			}
+		}
+	}
+}
+
 func TestWhenReceivesRunOutNoSlotIsTrusted(t *testing.T) {
 	w := newWorld(t, 1, oneWrite, 0)
 	w.send(100, 600)
@@ -345,7 +409,22 @@ func TestAnySequence(t *testing.T) {
 		w.send(1, 200)
 		w.settle(true)
 	}
-	w.expect(Counts{Published: 12})
+	w.expect(Counts{Published: 11, Restarts: 1})
+}
+
+func TestAnySequencePublishesNoFrameOfAnotherShape(t *testing.T) {
+	for _, s := range []Shape{{Slots: 8, SlotSize: 1024, ReplySize: 16}, {Slots: 8, SlotSize: 1024, ReplySize: 16, Lead: 256, PacketSize: 256}} {
+		w := newWorld(t, 1, s, 987654)
+		if err := w.Start(testMTU, 0, false); err != nil {
+			t.Fatal(err)
+		}
+		w.Shape.Lead, w.Shape.PacketSize = 512, 256
+		for range 20 {
+			w.send(1, 600)
+			w.settle(true)
+		}
+		w.expect(Counts{Invalid: 19, Restarts: 1})
+	}
 }
 
 func TestAnswers(t *testing.T) {

@@ -62,10 +62,12 @@ func (s *Sender) Start(target Memory, mtu int, first uint32) error {
 	return s.Return()
 }
 
-// Next returns the next message's slot, and whether the NIC is done with it.
+// Next returns the next message's slot, and whether the NIC is done with it and
+// has room for all its writes, or for as many as it ever has.
 func (s *Sender) Next() (slot int, free bool) {
 	slot = s.sequence.after(s.slot)
-	return slot, s.left == 0 && s.endOf[slot] <= s.completed
+	room := s.Depth - int(s.issued-s.completed)
+	return slot, s.left == 0 && s.endOf[slot] <= s.completed && room >= min(s.pieces()+1, s.Depth)
 }
 
 // Posted reports whether the NIC has been given all of the newest message.

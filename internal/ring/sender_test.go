@@ -64,3 +64,16 @@ func TestShapesAndLengthsAreChecked(t *testing.T) {
 		}
 	}
 }
+
+// So a caller that gives up waiting has sent nothing.
+func TestASlotIsFreeOnlyWithRoomForAllItsWrites(t *testing.T) {
+	nic := &instant{}
+	s := NewSender(SenderConfig{Shape: threeWrites, Completions: nic, Pair: nic, Depth: 16})
+	err := s.Start(Memory{}, testMTU, 0)
+	for _, free := s.Next(); free && err == nil; _, free = s.Next() {
+		err = s.Send(200)
+	}
+	if err != nil || s.Sent != 5 || !s.Posted() {
+		t.Errorf("%d were begun: %v", s.Sent, err)
+	}
+}

@@ -4,6 +4,7 @@
 package ring
 
 import (
+	"cmp"
 	"fmt"
 	"io/fs"
 
@@ -51,6 +52,14 @@ func (s Shape) Check() error {
 		return invalid("the packet size is %d, not a multiple of %d from %d to the MTU", s.PacketSize, markSize, minPacketSize)
 	}
 	return nil
+}
+
+// Matches reports whether the fields of a peer's shape that are not 0 are as in this one.
+func (s Shape) Matches(peer Shape) bool {
+	return s == Shape{
+		cmp.Or(peer.Slots, s.Slots), cmp.Or(peer.SlotSize, s.SlotSize), cmp.Or(peer.ReplySize, s.ReplySize),
+		cmp.Or(peer.Lead, s.Lead), cmp.Or(peer.PacketSize, s.PacketSize),
+	}
 }
 
 func invalid(format string, args ...any) error {
