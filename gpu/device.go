@@ -26,8 +26,8 @@ type Properties struct {
 	// Integrated is set if its memory is the host's.
 	Integrated bool
 
-	handle              C.int
-	ordered, needsFlush bool
+	handle                        C.int
+	ordered, needsFlush, coherent bool
 }
 
 // Describe returns a GPU's properties without making a context on it.
@@ -50,7 +50,7 @@ func Describe(ordinal int) (Properties, error) {
 	return Properties{
 		Ordinal: ordinal, Name: C.GoString(&d.name[0]), Address: address, Memory: int64(d.memory),
 		PeerToPeer: bool(d.peer_to_peer), DMABuf: bool(d.dma_buf), Integrated: bool(d.integrated),
-		handle: d.handle, ordered: bool(d.ordered), needsFlush: bool(d.needs_flush),
+		handle: d.handle, ordered: bool(d.ordered), needsFlush: bool(d.needs_flush), coherent: bool(d.coherent),
 	}, nil
 }
 
@@ -161,6 +161,11 @@ func AwaitStream(stream uintptr) error {
 // ShowsPeerWrites reports whether a kernel that is already running sees what
 // other devices have written, once FlushPeerWrites has returned.
 func (d *Device) ShowsPeerWrites() bool { return d.ordered || d.needsFlush }
+
+// Coherent reports whether the GPU has a coherent link to the CPU, such as C2C.
+// What crosses it can overtake a device's writes over PCIe, whatever order the
+// GPU keeps among those, and FlushPeerWrites does not prevent that.
+func (d *Device) Coherent() bool { return d.coherent }
 
 // FlushPeerWrites makes what other devices have written visible to kernels,
 // on GPUs that do not order such writes themselves.

@@ -70,6 +70,8 @@ struct pl_device pl_describe(int ordinal)
 		   cu.cuDeviceGetPCIBusId(d.bus_id, sizeof(d.bus_id) - 1, d.handle) ?:
 		   cu.cuDeviceTotalMem_v2(&d.memory, d.handle);
 	d.integrated = attribute(d.handle, PL_CU_DEVICE_ATTRIBUTE_INTEGRATED);
+	d.coherent = attribute(d.handle, PL_CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED) ||
+		     attribute(d.handle, PL_CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES);
 	d.peer_to_peer = attribute(d.handle, PL_CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED);
 	d.dma_buf = cu.cuMemGetHandleForAddressRange && attribute(d.handle, PL_CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED);
 	d.ordered = attribute(d.handle, PL_CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING) >=

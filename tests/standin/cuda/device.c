@@ -40,6 +40,8 @@ static void read_knobs(void)
 	knobs.rdma = !machine_knob("STANDIN_NO_RDMA", 0) && !knobs.integrated;
 	knobs.dma_buf = machine_knob("STANDIN_DMA_BUF", 0);
 	knobs.flush = knobs.rdma && !machine_knob("STANDIN_NO_FLUSH", 0);
+	knobs.flush_waits = machine_knob("STANDIN_FLUSH_WAITS", 0);
+	knobs.coherent = machine_knob("STANDIN_COHERENT", 0);
 	knobs.write_ordering = machine_knob("STANDIN_WRITE_ORDERING", 0);
 	knobs.delay_us = machine_knob("STANDIN_COPY_DELAY_US", 2000);
 	knobs.fail_copy = machine_knob("STANDIN_FAIL_COPY", 0);
@@ -177,6 +179,8 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
 	ENTER_DEVICE(gpu, device, value);
 	switch (attribute) {
 	case CU_DEVICE_ATTRIBUTE_INTEGRATED: *value = knobs.integrated; break;
+	case CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED:
+	case CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES: *value = knobs.coherent; break;
 	case CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID: *value = gpu.domain; break;
 	case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID: *value = gpu.bus; break;
 	case CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID: *value = gpu.device; break;

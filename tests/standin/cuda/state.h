@@ -27,8 +27,8 @@
 
 /* device.c */
 struct knobs {
-	bool rdma, integrated, dma_buf;
-	bool flush;
+	bool rdma, integrated, coherent, dma_buf;
+	bool flush, flush_waits;
 	int write_ordering;
 	long long delay_us;
 	long long fail_copy, fault_copy; /* copies left until the one that goes wrong */

@@ -156,7 +156,7 @@ CUresult cuFlushGPUDirectRDMAWrites(CUflushGPUDirectRDMAWritesTarget target, CUf
 		INVALID_VALUE);
 	REQUIRE(knobs.flush, NOT_SUPPORTED);
 	flushes++;
-	return CUDA_SUCCESS;
+	return knobs.flush_waits ? engine_finish_all(ctx) : CUDA_SUCCESS;
 }
 
 CUresult standinFlushes(unsigned long long *count)
