@@ -5,6 +5,7 @@ PEERS := build/peers
 bench-programs: build/peerlane $(PEERS)/gpupeer
 	go build -o $(PEERS)/peers ./tests/peers
 	go test -c -o $(PEERS)/dmaplan.test ./dmaplan
+	go test -c -o $(PEERS)/ring.test ./internal/ring
 
 $(PEERS)/gpupeer: tests/peers/gpu/gpupeer.c gpu/cuda_api.h | setup
 	@mkdir -p $(@D)

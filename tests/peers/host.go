@@ -14,6 +14,7 @@ import (
 const (
 	milliseconds = "ms"
 	perRange     = "ns per range"
+	perMessage   = "ns per message"
 	extraMemory  = "MiB beside the buffer"
 )
 
@@ -54,6 +55,12 @@ func (c *contest) hostRows() []row {
 		name: "planning", work: "planning 100,000 ranges", ours: c.plan,
 		targets: []target{{perRange, "≤", 50, true}},
 	}, {
+		name: "ring", work: "a ring's books, one write", ours: c.ringBooks("one_write"),
+		targets: []target{{perMessage, "≤", 200, true}},
+	}, {
+		name: "ring", work: "a ring's books, four writes", ours: c.ringBooks("four_writes"),
+		targets: []target{{perMessage, "≤", 200, true}},
+	}, {
 		name: "larger", work: "a file ten times larger", peerName: "smaller",
 		ours: c.loadWhole(c.large), peer: c.loadWhole(c.small),
 		targets: []target{{milliseconds, "≤", 10.5, false}, {extraMemory, "<", 64, true}},
@@ -69,14 +76,27 @@ func number(pattern, output string) (float64, error) {
 	return strconv.ParseFloat(match[1], 64)
 }
 
-func (c *contest) plan() (figures, error) {
-	p, err := c.execute(nil, filepath.Join(c.programs, "dmaplan.test"),
-		"-test.run=^$", "-test.bench=^BenchmarkPlan$", fmt.Sprint("-test.benchtime=", c.duration/4))
+// benchmark runs one of a package's Go benchmarks, and returns its figure in a unit.
+func (c *contest) benchmark(program, name, unit string) (float64, error) {
+	p, err := c.execute(nil, filepath.Join(c.programs, program),
+		"-test.run=^$", "-test.bench=^"+name+"$", fmt.Sprint("-test.benchtime=", c.duration/4))
 	if err != nil {
-		return nil, err
+		return 0, err
 	}
-	nanoseconds, err := number(`([0-9.]+) ns/range`, p.output)
+	return number(`([0-9.]+) `+unit, p.output)
+}
+
+func (c *contest) plan() (figures, error) {
+	nanoseconds, err := c.benchmark("dmaplan.test", "BenchmarkPlan", "ns/range")
 	return figures{perRange: nanoseconds}, err
+}
+
+// ringBooks covers internal/ring alone: no mutex, cgo call, flush or signal masking.
+func (c *contest) ringBooks(message string) side {
+	return func() (figures, error) {
+		nanoseconds, err := c.benchmark("ring.test", "BenchmarkMessage/"+message, "cpu-ns/op")
+		return figures{perMessage: nanoseconds}, err
+	}
 }
 
 // loadWhole is peerlane load. Its pools count as extra memory, which is stricter than the target.
