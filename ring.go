@@ -100,8 +100,9 @@ func (r *Ring) Answer(message RingMessage, length int64) error {
 func (r *Ring) Serve(ctx context.Context) error { return r.ring.Serve(ctx) }
 
 // Control returns the one argument that a kernel needs: the address of the
-// ring's control block, valid until the manager is closed. It is 0 without
-// [RingOptions.Kernel].
+// ring's control block, valid until the manager is closed. That waits for kernels
+// in the GPU's primary context and in the buffer's; any other reader must have
+// returned before. It is 0 without [RingOptions.Kernel].
 func (r *Ring) Control() uintptr { return r.ring.ControlAt }
 
 // RingCounts are a ring's totals. They never fall. Each message up to the
@@ -128,7 +129,8 @@ type RingCounts struct {
 	// Invalid messages had an impossible slot or length, or a slot that their
 	// sequence number contradicts.
 	Invalid int64 `json:"invalid"`
-	// Restarts are the times that the ring took up the sender's sequence anew.
+	// Restarts are the times that the ring took up the sender's sequence anew,
+	// the first with [RingEndpoint.AnySequence] included.
 	Restarts int64 `json:"restarts"`
 	// Starved are the times that the NIC ran out of receives, because nobody polled.
 	Starved int64 `json:"starved"`

@@ -78,18 +78,26 @@ type RingEndpoint struct {
 	GID       netip.Addr `json:"gid"`
 	LID       uint16     `json:"lid,omitempty"`
 	QueuePair uint32     `json:"queue_pair"`
-	// MTU may be 0 for a peer that takes this end's. The smaller is used.
+	// MTU is used at this end too, and refused if it is more than this end's. 0
+	// stands for that of [RingOptions.Link], or else for NVQLink's 4096.
 	MTU      int  `json:"mtu"`
 	Reliable bool `json:"reliable"`
 	// FirstSequence is the number of the first packet that the end sends. For a
-	// sender that may have run before, AnySequence has the ring begin with
-	// whichever message comes first.
+	// sender that may have run before, AnySequence has the ring learn it from
+	// whichever message comes first, which cannot be checked and is not published.
 	FirstSequence uint32 `json:"first_sequence"`
 	AnySequence   bool   `json:"any_sequence,omitempty"`
 	// Address and Key are those of a ring's first slot. Address is 0 if the
 	// buffer starts on a page's edge, as those from Alloc do.
 	Address uint64 `json:"address"`
 	Key     uint32 `json:"key"`
+	// These are the end's shape, as in [RingOptions]. Connect refuses any that is
+	// neither 0 nor the same as its own.
+	Slots      int   `json:"slots,omitempty"`
+	SlotSize   int64 `json:"slot_size,omitempty"`
+	ReplySize  int64 `json:"reply_size,omitempty"`
+	Lead       int64 `json:"lead,omitempty"`
+	PacketSize int64 `json:"packet_size,omitempty"`
 
 	_ struct{}
 }
@@ -127,6 +135,7 @@ func (e ringEnd) Endpoint() RingEndpoint {
 	return RingEndpoint{
 		GID: p.GID, LID: p.LID, QueuePair: p.QueuePair, MTU: p.MTU, Reliable: p.Reliable,
 		FirstSequence: p.FirstSequence, Address: p.Address, Key: p.Key,
+		Slots: p.Shape.Slots, SlotSize: p.Shape.SlotSize, ReplySize: p.Shape.ReplySize, Lead: p.Shape.Lead, PacketSize: p.Shape.PacketSize,
 	}
 }
 
@@ -136,6 +145,7 @@ func (e ringEnd) Connect(p RingEndpoint) error {
 	return e.end.Connect(route.RingEndpoint{
 		GID: p.GID, LID: p.LID, QueuePair: p.QueuePair, MTU: p.MTU, Reliable: p.Reliable,
 		FirstSequence: p.FirstSequence, AnySequence: p.AnySequence, Address: p.Address, Key: p.Key,
+		Shape: ring.Shape{Slots: p.Slots, SlotSize: p.SlotSize, ReplySize: p.ReplySize, Lead: p.Lead, PacketSize: p.PacketSize},
 	})
 }
 

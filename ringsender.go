@@ -36,12 +36,16 @@ func (m *Manager) NewRingSender(ctx context.Context, b *Buffer, peer netip.Addr,
 }
 
 // Next returns the offset in the buffer of the next message's slot, once the NIC
-// has finished reading the last message from it.
+// has finished reading the last message from it, and has room for another.
 func (s *RingSender) Next(ctx context.Context) (offset int64, err error) { return s.sender.Next(ctx) }
 
 // Send gives the NIC the first length bytes of the next slot, which must be in
-// place: it waits for no GPU work. It returns the message's number. It waits only
-// for the NIC, never for the ring's consumer, and allocates nothing.
+// place: it waits for no GPU work. It returns the message's number. It allocates
+// nothing.
+//
+// It waits as Next does. On a reliable connection that lasts for as long as nobody
+// polls the ring, so give ctx a deadline. If ctx ends, nothing has been sent;
+// but a message of over 256 writes may have been cut short, which stops the sender.
 func (s *RingSender) Send(ctx context.Context, length int64) (number uint64, err error) {
 	return s.sender.Send(ctx, length)
 }

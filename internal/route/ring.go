@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"unsafe"
 
+	"github.com/peerlane/peerlane/gpu"
 	"github.com/peerlane/peerlane/internal/ring"
 	"github.com/peerlane/peerlane/internal/sys"
 	"github.com/peerlane/peerlane/internal/verbs"
@@ -51,12 +52,15 @@ func (g *Ring) build(ctx context.Context) (err error) {
 	if device != nil {
 		config.Flush = device.FlushPeerWrites
 	}
-	if e.Lead > 0 || e.Kernel && device != nil && !device.ShowsPeerWrites() {
+	if e.Lead > 0 || device != nil && (device.Coherent() || e.Kernel && !device.ShowsPeerWrites()) {
 		if config.Probe, err = e.makeProbe(); err != nil {
 			return err
 		}
 	}
-	g.Receiver = ring.NewReceiver(config)
+	if g.Receiver = ring.NewReceiver(config); e.Kernel {
+		e.router.kernels.Store(e, nil)
+		e.undo = append(e.undo, func() error { e.router.kernels.Delete(e); return nil })
+	}
 	for start := clock(); !g.Prepared(); {
 		if progress, err := g.Step(); cmp.Or(err, ctx.Err()) != nil {
 			return fmt.Errorf("mark the ring's slots: %w", cmp.Or(err, ctx.Err()))
@@ -92,11 +96,27 @@ func (g *Ring) makeControl() (control ring.Control, err error) {
 	}
 	s.onClose(free)
 	if g.ControlAt = address; device != nil {
+		var memory gpu.Allocation
+		if memory, err = gpu.Query(slotsAt); err != nil {
+			return control, err
+		}
+		s.onClose(func() error { return awaitKernels(device, memory) })
 		if g.ControlAt, err = device.HostPointer(address); err == nil && e.Slots.Means == MeansHost {
 			slotsAt, err = device.HostPointer(slotsAt)
 		}
 	}
 	return ring.NewControl(sys.Bytes(address, size), e.Shape, g.ControlAt, slotsAt), err
+}
+
+// awaitKernels waits until those that were told to stop have returned: in the
+// primary context, and in the one that owns the ring's memory. If that memory is
+// gone, so may its context be, and freeing it has waited already.
+func awaitKernels(device *gpu.Device, memory gpu.Allocation) error {
+	err := device.Await(0, 0)
+	if memory.Context != 0 && memory.Current() {
+		err = cmp.Or(err, device.Await(memory.Context, 0))
+	}
+	return err
 }
 
 // makeProbe makes the queue pair through which the NIC marks and reads the ring's own slots.

@@ -37,19 +37,6 @@ type RingOptions struct {
 	Link             ConnOptions
 }
 
-// RingEndpoint is what one end must know of the other.
-type RingEndpoint struct {
-	GID           netip.Addr `json:"gid"`
-	LID           uint16     `json:"lid"`
-	QueuePair     uint32     `json:"queue_pair"`
-	MTU           int        `json:"mtu"`
-	Reliable      bool       `json:"reliable"`
-	FirstSequence uint32     `json:"first_sequence"`
-	AnySequence   bool       `json:"any_sequence"`
-	Address       uint64     `json:"address"`
-	Key           uint32     `json:"key"`
-}
-
 // ringRole is what a ring and its sender do differently. Calls come with the mutex held.
 type ringRole interface {
 	// build runs once the memory is registered and the queue pair made.
@@ -60,6 +47,7 @@ type ringRole interface {
 	// restless reports whether something may happen of which no completion would tell.
 	restless() bool
 	Sending() bool
+	// stop tells any kernel to return. It alone may come without the mutex.
 	stop()
 	moved() (in, out int64)
 }
@@ -269,75 +257,6 @@ func (e *RingEnd) Path() rdma.Path {
 	return e.nic.Path
 }
 
-// Endpoint returns what the peer must be told. That is nothing once the end is closed.
-func (e *RingEnd) Endpoint() RingEndpoint {
-	e.mutex.Lock()
-	defer e.mutex.Unlock()
-	if e.err != nil {
-		return RingEndpoint{}
-	}
-	own := RingEndpoint{
-		GID: e.nic.GID, LID: e.nic.LID, QueuePair: e.pair.Number, MTU: e.nic.MTU,
-		Reliable: e.WhyReliable != "", FirstSequence: e.FirstSequence,
-	}
-	if !e.sender {
-		own.Address, own.Key = e.Slots.memory.Address, e.Slots.memory.RemoteKey
-	}
-	return own
-}
-
-func (e *RingEnd) checkPeer(p RingEndpoint, mtu int) error {
-	problem := ""
-	switch reliable := e.WhyReliable != ""; {
-	case e.connected:
-		problem = "the ring is connected already"
-	case p.QueuePair < 2 || p.QueuePair >= numberLimit:
-		problem = fmt.Sprintf("the peer's queue pair number is %d, not from 2 to %d", p.QueuePair, numberLimit-1)
-	case p.FirstSequence >= numberLimit:
-		problem = fmt.Sprintf("the peer's first sequence number is %d, which takes more than 24 bits", p.FirstSequence)
-	case p.MTU != 0 && !validMTU(p.MTU):
-		problem = fmt.Sprintf("the peer's MTU is %d, not 256, 512, 1024, 2048 or 4096", p.MTU)
-	case e.PacketSize > int64(mtu):
-		problem = fmt.Sprintf("the packet size is %d, and the MTU only %d", e.PacketSize, mtu)
-	case e.nic.Global && (!p.GID.IsValid() || p.GID.IsUnspecified() || p.GID.IsMulticast() || p.GID.Is4() != e.nic.GID.Is4()):
-		problem = fmt.Sprintf("the peer's address is %v, which cannot be reached from %v", p.GID, e.nic.GID)
-	case !e.nic.Ethernet && (p.LID == 0 || p.LID >= 0xc000):
-		problem = fmt.Sprintf("the peer's LID is %d, which no port can have", p.LID)
-	case reliable && !p.Reliable:
-		problem = "the peer's connection is unreliable, and this end's is reliable because " + e.WhyReliable
-	case p.Reliable && !reliable:
-		problem = "the peer's connection is reliable, and this end's options do not ask for that"
-	case reliable && p.AnySequence:
-		problem = "a reliable connection must know the peer's first sequence number"
-	default:
-		return nil
-	}
-	return fmt.Errorf("%w: %s", ErrInvalid, problem)
-}
-
-// Connect lets a peer in. If the peer is refused as invalid, another can be tried.
-func (e *RingEnd) Connect(peer RingEndpoint) error {
-	e.mutex.Lock()
-	defer e.mutex.Unlock()
-	peer.GID = peer.GID.Unmap().WithZone("")
-	mtu := min(e.nic.MTU, cmp.Or(peer.MTU, e.nic.MTU))
-	if err := cmp.Or(e.err, e.checkPeer(peer, mtu)); err != nil {
-		return err
-	}
-	e.nic.MTU = mtu
-	link := e.nic.linkTo(&endpoint{Path: rdma.Path{GID: peer.GID, LID: peer.LID}})
-	link.TrafficClass, link.OwnPSN, link.PeerPSN, link.Retries = e.Link.TrafficClass, e.FirstSequence, peer.FirstSequence, verbs.MaxRetries
-	err := e.role.start(peer)
-	if err == nil {
-		err = e.pair.Join(link, peer.QueuePair)
-	}
-	if err != nil {
-		e.fail(fmt.Errorf("%s: %w", e.nic.NIC, err))
-	}
-	e.connected = err == nil
-	return e.err
-}
-
 // Err returns why the end has stopped, or nil.
 func (e *RingEnd) Err() error {
 	e.mutex.Lock()
@@ -369,6 +288,8 @@ func (e *RingEnd) addTo(t *Totals) {
 func (e *RingEnd) Close() error {
 	err := fs.ErrClosed
 	e.closeOnce.Do(func() {
+		// The mutex's holder may be in a CUDA call that waits for the kernel.
+		e.role.stop()
 		e.linger()
 		err = e.release()
 		e.router.mutex.Lock()

@@ -102,11 +102,19 @@ func TestRoceByHand(t *testing.T) {
 		"MTU is 1500":       func(p *peerlane.RingEndpoint) { p.MTU = 1500 },
 		"24 bits":           func(p *peerlane.RingEndpoint) { p.FirstSequence = 1 << 24 },
 		"is reliable":       func(p *peerlane.RingEndpoint) { p.Reliable = true },
+		"the peer 4 slots":  func(p *peerlane.RingEndpoint) { p.Slots = 4 },
+		"slots of 1024":     func(p *peerlane.RingEndpoint) { p.SlotSize = 1024 },
+		"replies of 16":     func(p *peerlane.RingEndpoint) { p.ReplySize = 16 },
+		"a lead of 64":      func(p *peerlane.RingEndpoint) { p.Lead = 64 },
 	} {
 		peer := e.sender.Endpoint()
 		spoil(&peer)
 		expectError(t, e.ring.Connect(peer), peerlane.ErrInvalid, text)
 	}
+	if own := e.sender.Endpoint(); own.Slots != 8 || own.SlotSize != 2048 || own.ReplySize != 2048 {
+		t.Errorf("%+v", own)
+	}
+	expectError(t, e.sender.Connect(e.ring.Endpoint()), peerlane.ErrInvalid, "only 512: set the peer to 512")
 	check(t, errors.Join(e.ring.Connect(e.sender.Endpoint()), e.sender.Connect(e.ring.Endpoint())))
 	expectError(t, e.ring.Connect(e.sender.Endpoint()), peerlane.ErrInvalid, "already")
 	if s.run(t, e); e.ring.Info().Path.MTU != 512 {
@@ -147,10 +155,14 @@ func kernel(control uintptr, move func(to, from uintptr, length int64)) (answere
 
 func TestRoceKernel(t *testing.T) {
 	s := stream{options: peerlane.RingOptions{Slots: 6, SlotSize: 128, ReplySize: 144, Kernel: true}, count: 30, shortest: 24, spread: 104, window: 5}
-	for _, name := range []string{"flushed", "read back", "host"} {
+	for _, name := range []string{"flushed", "read back", "ordered", "coherent", "host"} {
 		t.Run(name, func(t *testing.T) {
 			m, ctx := manager(t, "roce"), patient(t)
 			standin.Set(t, standin.NoFlush, name == "read back")
+			if name == "ordered" || name == "coherent" {
+				standin.Set(t, standin.WriteOrdering, 100)
+				standin.Set(t, standin.Coherent, name == "coherent")
+			}
 			target := must(m.AllocHost(s.options.RingSize()))
 			move := func(to, from uintptr, length int64) { copy(sys.Bytes(to, length), sys.Bytes(from, length)) }
 			if name != "host" {
@@ -161,7 +173,7 @@ func TestRoceKernel(t *testing.T) {
 			e := openIn(t, m, target, s.options)
 			// Each connection has three, and each end of the ring one.
 			pairs := strings.Count(rigtest.Run(t, "rdma", "resource", "show", "qp"), " pid ")
-			if (pairs == 9) != (name == "read back") {
+			if (pairs == 9) != (name == "read back" || name == "coherent") {
 				t.Errorf("%d queue pairs", pairs)
 			}
 			_, err := e.ring.Wait(ctx, make([]peerlane.RingMessage, 1))
@@ -178,6 +190,8 @@ func TestRoceKernel(t *testing.T) {
 			expectError(t, e.ring.Serve(paused), context.Canceled, "")
 			serving := background(func() error { return e.ring.Serve(ctx) })
 			check(t, s.play(ctx, e.sender, e.source))
+			// This also waits for the last verdict, which Close does not.
+			expectCounts(t, e.ring, s.counts())
 			check(t, e.ring.Close())
 			expectError(t, <-serving, peerlane.ErrClosed, "ring")
 			if check(t, <-running); answered != uint64(s.count) {

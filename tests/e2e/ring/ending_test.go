@@ -135,7 +135,7 @@ func TestRoceEndings(t *testing.T) {
 		release := standin.NewStream(t, 0).Occupy()
 		defer context.AfterFunc(ctx, release)()
 		ring := must(m.NewRing(ctx, buffer, netip.Addr{}, small))
-		sender := must(m.NewRingSender(ctx, must(m.AllocHost(small.SenderSize())), netip.Addr{}, peerlane.RingOptions{Slots: 4, SlotSize: 64}))
+		sender := must(m.NewRingSender(ctx, must(m.AllocHost(small.SenderSize())), netip.Addr{}, peerlane.RingOptions{Slots: 4, SlotSize: 64, ReplySize: 64}))
 		check(t, errors.Join(ring.Connect(sender.Endpoint()), sender.Connect(ring.Endpoint())))
 		for must(sender.Send(ctx, 64)); ring.Counts().Published == 0 && ctx.Err() == nil; {
 			must(ring.Poll(nil))

@@ -10,6 +10,8 @@ import (
 	"github.com/peerlane/peerlane"
 	"github.com/peerlane/peerlane/internal/verbs"
 	"github.com/peerlane/peerlane/tests/promises"
+	"github.com/peerlane/peerlane/tests/rig/wire"
+	"github.com/peerlane/peerlane/tests/rigtest"
 )
 
 // fpga is a bare queue pair that knows only what a person would type, and sends any packet that it is told to.
@@ -73,6 +75,7 @@ func TestRoceAnFPGA(t *testing.T) {
 	}
 	// The same slots have holes in both laps, in other places.
 	omitted, messages := map[int]int{5: 0, 7: 3, 9: 2, 5 + slots: 1, 7 + slots: 0}, make([]peerlane.RingMessage, 1)
+	send(2, -1, 0) // which only gives the sequence
 	for number := 3; number < 30; number++ {
 		if omit, ok := omitted[number]; ok {
 			send(number, omit, 0)
@@ -81,9 +84,6 @@ func TestRoceAnFPGA(t *testing.T) {
 		switch number {
 		case 12:
 			send(11, -1, 0)
-		case 14:
-			send(number, -1, 100)
-			continue
 		}
 		send(number, -1, 0)
 		must(ring.Wait(ctx, messages))
@@ -96,5 +96,29 @@ func TestRoceAnFPGA(t *testing.T) {
 		promises.Same(t, "its metadata", slot[lead:][:metadata], want[lead:][:metadata])
 		check(t, ring.Answer(got, 0))
 	}
-	expectCounts(t, ring, peerlane.RingCounts{Published: 21, Bytes: 21 * (lead + metadata), Lost: 6, Incomplete: 4, Late: 1, Invalid: 1})
+	// The ring marks its slots again after this one, which a frame on its heels would race.
+	for send(30, -1, 100); ring.Counts().Invalid == 0; check(t, ctx.Err()) {
+		must(ring.Poll(nil))
+	}
+	expectCounts(t, ring, peerlane.RingCounts{Published: 22, Bytes: 22 * (lead + metadata), Lost: 5, Incomplete: 4, Late: 1, Invalid: 1, Restarts: 1})
+}
+
+func TestRoceAnFPGANeedsJumboFrames(t *testing.T) {
+	m, ctx := manager(t, "roce"), patient(t)
+	setMTU := func(link string, want int) {
+		rigtest.Run(t, "ip", "link", "set", wire.Link, "mtu", link)
+		for must(m.ChooseNIC(netip.Addr{}, nil)).MTU != want {
+			check(t, ctx.Err())
+		}
+	}
+	defer setMTU("9000", 4096)
+	setMTU("1500", 1024)
+	options := peerlane.RingOptions{Slots: 4, SlotSize: 4096}
+	ring := must(m.NewRing(ctx, must(m.AllocHost(options.RingSize())), netip.Addr{}, options))
+	peer := peerlane.RingEndpoint{GID: ring.Endpoint().GID, QueuePair: 2}
+	for _, peer.MTU = range []int{0, 4096} {
+		expectError(t, ring.Connect(peer), peerlane.ErrInvalid, "only 1024: turn on jumbo frames, with an MTU of at least 4192")
+	}
+	peer.MTU = 1024
+	check(t, ring.Connect(peer))
 }
