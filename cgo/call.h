@@ -66,15 +66,15 @@ enum pl_op {
 	PL_RING_CLOSE,
 	PL_RING_ANSWER, /* in, count: length */
 	PL_RING_COUNT,  /* out */
-	PL_RING_SEND,   /* count: length → count: number */
 	/*
-	 * These four poll at least once, and for at most number nanoseconds and the ring's spin.
+	 * These five poll at least once, and for at most number nanoseconds and the ring's spin.
 	 * They put in count how many things they found, and in number the spin. If number is
 	 * PL_RING_SLEEP they start a job that waits for the same. position: capacity.
 	 */
 	PL_RING_MESSAGES, /* out */
 	PL_RING_REPLIES,  /* out */
 	PL_RING_NEXT,     /* out: the offset */
+	PL_RING_SEND,     /* position: length; out: the number */
 	PL_RING_SERVE,
 	/*
 	 * A job is a call that waits for a peer, and so runs on the core's threads. It

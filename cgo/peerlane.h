@@ -643,7 +643,7 @@ int peerlane_receive_range(peerlane_conn conn, const struct peerlane_range *rang
 #define PEERLANE_RING_SENDER 0x1u       /* this end plays the instrument */
 #define PEERLANE_RING_KERNEL 0x2u       /* the consumer is a running kernel: see peerlane_ring.cuh */
 #define PEERLANE_RING_RELIABLE 0x4u     /* a reliable connection, even if the NIC has unreliable ones */
-#define PEERLANE_RING_ANY_SEQUENCE 0x8u /* in a sender's endpoint: begin with whichever message comes first */
+#define PEERLANE_RING_ANY_SEQUENCE 0x8u /* in a sender's endpoint: learn it from the first message, which is not published */
 
 struct peerlane_ring_options {
 	/* The shape, which must be the same at both ends. */
@@ -693,10 +693,16 @@ struct peerlane_ring_endpoint {
 	uint32_t key;
 	uint32_t queue_pair;
 	uint32_t lid; /* on InfiniBand */
-	uint32_t mtu; /* 0: this end's; the smaller is used */
+	uint32_t mtu; /* refused if more than this end's; 0: that of the options' link, or else 4096 */
 	uint32_t first_sequence;
 	uint32_t flags; /* PEERLANE_RING_RELIABLE and _ANY_SEQUENCE */
-	uint32_t reserved[20];
+	/* The shape, as in the options. Connecting refuses any that is neither 0 nor the same as its own. */
+	uint32_t slots;
+	uint32_t slot_size;
+	uint32_t reply_size;
+	uint32_t lead;
+	uint32_t packet_size;
+	uint32_t reserved[15];
 };
 
 /* Once, for an end made by hand. It sends nothing, so it cannot tell whether the peer is there. */
@@ -787,14 +793,16 @@ int peerlane_ring_count(peerlane_ring ring, struct peerlane_ring_counters *count
 
 /* ---- The sending end of a ring. One thread may send while another waits for replies. ---- */
 
-/* Gives the offset in the buffer of the next message's slot, once the NIC has finished reading it. */
+/* Gives the offset in the buffer of the next message's slot, once the NIC has read it and has room. */
 int peerlane_ring_next(peerlane_ring sender, uint64_t *offset, int64_t timeout_ns);
 
 /*
- * Sends the first length bytes of that slot, which must be in place. It waits only for
- * room in the NIC's queue, never for the GPU or the consumer. number may be NULL.
+ * Sends the first length bytes of that slot, which must be in place. number may be NULL.
+ * It waits as peerlane_ring_next() does, and never for the GPU. On a reliable connection that
+ * lasts for as long as nobody polls the ring. After a timeout or a signal nothing has been sent;
+ * but a message of over 256 writes always has to wait, and stops the sender if it is cut short.
  */
-int peerlane_ring_send(peerlane_ring sender, uint64_t length, uint64_t *number);
+int peerlane_ring_send(peerlane_ring sender, uint64_t length, uint64_t *number, int64_t timeout_ns);
 
 /* Only its bytes say which message it answers. They stay until the next poll or wait. */
 struct peerlane_ring_reply {

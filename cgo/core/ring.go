@@ -133,6 +133,8 @@ func connectRing(c *call, r *ring) error {
 		GID: netip.AddrFrom16(*gidBytes(&from.gid)), LID: uint16(from.lid), QueuePair: uint32(from.queue_pair), MTU: int(from.mtu),
 		Reliable: from.flags&C.PEERLANE_RING_RELIABLE != 0, AnySequence: from.flags&C.PEERLANE_RING_ANY_SEQUENCE != 0,
 		FirstSequence: uint32(from.first_sequence), Address: uint64(from.address), Key: uint32(from.key),
+		Slots: int(from.slots), SlotSize: int64(from.slot_size), ReplySize: int64(from.reply_size),
+		Lead: int64(from.lead), PacketSize: int64(from.packet_size),
 	}
 	if peer.GID.IsUnspecified() && r.peer.IsValid() {
 		peer.GID = r.peer
@@ -147,6 +149,8 @@ func describeRing(c *call, r *ring) error {
 	to.endpoint = C.struct_peerlane_ring_endpoint{
 		address: C.uint64_t(own.Address), key: C.uint32_t(own.Key), queue_pair: C.uint32_t(own.QueuePair), lid: C.uint32_t(own.LID),
 		mtu: C.uint32_t(own.MTU), first_sequence: C.uint32_t(own.FirstSequence), flags: flag(own.Reliable, C.PEERLANE_RING_RELIABLE),
+		slots: C.uint32_t(own.Slots), slot_size: C.uint32_t(own.SlotSize), reply_size: C.uint32_t(own.ReplySize),
+		lead: C.uint32_t(own.Lead), packet_size: C.uint32_t(own.PacketSize),
 	}
 	*gidBytes(&to.endpoint.gid) = own.GID.As16()
 	if end, ok := r.ringEnd.(*consumer); ok {

@@ -132,13 +132,15 @@ type sender struct {
 	*peerlane.RingSender
 	replies tray[peerlane.RingReply]
 	offsets tray[int64]
+	// long messages may have more writes than the NIC's queue holds, so that a mere poll would cut them short.
+	long bool
 }
 
 func (o ringOptions) sender(s *peerlane.RingSender, err error) (*sender, error) {
 	if err != nil {
 		return nil, err
 	}
-	end := &sender{RingSender: s}
+	end := &sender{RingSender: s, long: o.Lead > 255*o.PacketSize}
 	end.replies.room, end.offsets.room = make([]peerlane.RingReply, o.Slots), make([]int64, 1)
 	return end, nil
 }
@@ -184,8 +186,24 @@ func nextSlot(c *call, r *ring, end *sender) error {
 	return end.offsets.gather(c, r, r.spin, freeSlot{end})
 }
 
-func send(c *call, _ *ring, end *sender) error {
-	number, err := end.Send(context.Background(), int64(c.count))
-	c.count = C.uint64_t(number)
-	return err
+func send(c *call, r *ring, end *sender) error {
+	length := int64(c.position)
+	if c.number == C.PL_RING_SLEEP {
+		return startJob(c, r.owner, func(ctx context.Context, j *job) error {
+			number, err := end.Send(ctx, length)
+			j.deliver = func(c *call) error { *at[uint64](c.out) = number; return nil }
+			return err
+		})
+	}
+	if c.number = 0; end.long {
+		return nil
+	}
+	c.number = C.int64_t(r.spin)
+	number, err := end.Send(over, length)
+	if err == nil {
+		*at[uint64](c.out), c.count = number, 1
+	} else if err != context.Canceled {
+		return err
+	}
+	return nil
 }

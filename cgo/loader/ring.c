@@ -115,13 +115,13 @@ int peerlane_ring_next(peerlane_ring sender, uint64_t *offset, int64_t timeout_n
 	return pl_spin(CALL(.op = PL_RING_NEXT, .handle = sender, .out = (uintptr_t)offset, .position = 1), timeout_ns);
 }
 
-int peerlane_ring_send(peerlane_ring sender, uint64_t length, uint64_t *number)
+int peerlane_ring_send(peerlane_ring sender, uint64_t length, uint64_t *number, int64_t timeout_ns)
 {
-	struct pl_call call = { .op = PL_RING_SEND, .handle = sender, .count = length };
-	int status = pl_call(&call);
+	uint64_t sent = 0;
+	int status = pl_spin(CALL(.op = PL_RING_SEND, .handle = sender, .out = (uintptr_t)&sent, .position = length), timeout_ns);
 
 	if (number)
-		*number = status ? 0 : call.count;
+		*number = status ? 0 : sent;
 	return status;
 }
 

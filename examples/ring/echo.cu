@@ -15,8 +15,9 @@
 
 #include "echo.cuh"
 
-static const char usage[] = "usage: echo [-H] [-n NIC] [-l LID] ADDRESS QUEUE_PAIR\n"
+static const char usage[] = "usage: echo [-H] [-n NIC] [-l LID] [-m MTU] ADDRESS QUEUE_PAIR\n"
 			    "  ADDRESS, QUEUE_PAIR and, on InfiniBand, LID are the instrument's.\n"
+			    "  So is MTU. The default, 4096, needs jumbo frames: 4192 bytes on the interface.\n"
 			    "  -H puts the ring in host memory, for a GPU that the NIC cannot reach.\n";
 
 static volatile sig_atomic_t stopping;
@@ -80,20 +81,22 @@ int main(int argc, char **argv)
 	bool on_host = false;
 	uint64_t size;
 
-	for (int option; (option = getopt(argc, argv, "Hn:l:")) != -1;) {
+	for (int option; (option = getopt(argc, argv, "Hn:l:m:")) != -1;) {
 		if (option == 'H')
 			on_host = true;
 		else if (option == 'n')
 			link.nic = optarg;
 		else if (option == 'l')
 			instrument.lid = number(optarg);
+		else if (option == 'm')
+			instrument.mtu = number(optarg);
 		else
 			misused();
 	}
 	if (argc - optind != 2)
 		misused();
 	instrument.queue_pair = number(argv[optind + 1]);
-	instrument.flags = PEERLANE_RING_ANY_SEQUENCE; /* it may have run before */
+	instrument.flags = PEERLANE_RING_ANY_SEQUENCE; /* it may have run before; its first message gets no answer */
 
 	options.slots = 64;
 	options.slot_size = options.reply_size = 1024;

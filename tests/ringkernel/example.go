@@ -43,7 +43,7 @@ func (b Build) CheckExample(t *testing.T, route peerlane.Route, count int) error
 	}
 
 	end := sender.Endpoint()
-	args := []string{"-n", path.NIC, "-l", fmt.Sprint(end.LID), end.GID.String(), fmt.Sprint(end.QueuePair)}
+	args := []string{"-n", path.NIC, "-l", fmt.Sprint(end.LID), "-m", fmt.Sprint(end.MTU), end.GID.String(), fmt.Sprint(end.QueuePair)}
 	if route == peerlane.Host {
 		args = append([]string{"-H"}, args...)
 	}
@@ -59,6 +59,9 @@ func (b Build) CheckExample(t *testing.T, route peerlane.Route, count int) error
 	if _, err = fmt.Fscanf(output, "queue pair %d, key %v, address %v, route %s\n", &end.QueuePair, &end.Key, &end.Address, &taken); err == nil {
 		end.FirstSequence = 0
 		if err = sender.Connect(end); err == nil {
+			_, err = sender.Send(ctx, 0) // which only gives the ring the sequence
+		}
+		if err == nil {
 			err = play(ctx, sender, source.Bytes(), count)
 		}
 		_ = cmd.Process.Signal(os.Interrupt)

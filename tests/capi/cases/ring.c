@@ -78,7 +78,7 @@ static void send_message(uint64_t n)
 	OK(peerlane_ring_next(sender.handle, &offset, PATIENCE));
 	EQUAL(offset, n % sender.options.slots * sender.options.slot_size);
 	OK(peerlane_buffer_copy_in(sender.buffer, offset, data + n, length_of(n)));
-	OK(peerlane_ring_send(sender.handle, length_of(n), &number));
+	OK(peerlane_ring_send(sender.handle, length_of(n), &number, PATIENCE));
 	EQUAL(number, n);
 }
 
@@ -166,8 +166,8 @@ CASE(roce_ring_over_a_connection)
 	FAILS(peerlane_ring_next(ring.handle, &offset, 0), HANDLE);
 	FAILS(peerlane_ring_poll(sender.handle, held, 4, &count), HANDLE);
 	SAYS("but a ring's sender");
-	FAILS(peerlane_ring_send(sender.handle, 257, NULL), INVALID);
-	FAILS(peerlane_ring_send(sender.handle, UINT64_MAX, NULL), INVALID);
+	FAILS(peerlane_ring_send(sender.handle, 257, NULL, 0), INVALID);
+	FAILS(peerlane_ring_send(sender.handle, UINT64_MAX, NULL, 0), INVALID);
 
 	/* With the fourth, the first one's slot is the sender's next. */
 	for (uint64_t n = 8; n < 12; n++) {
@@ -223,22 +223,62 @@ CASE(roce_ring_by_hand)
 	FAILS(peerlane_ring_connect(ring.handle, &fpga), INVALID);
 	fpga = theirs.endpoint, fpga.flags = PEERLANE_RING_RELIABLE;
 	FAILS(peerlane_ring_connect(ring.handle, &fpga), INVALID);
-	fpga = theirs.endpoint, fpga.reserved[19] = 1;
+	fpga = theirs.endpoint, fpga.reserved[14] = 1;
 	FAILS(peerlane_ring_connect(ring.handle, &fpga), INVALID);
-	fpga = (struct peerlane_ring_endpoint){ .queue_pair = theirs.endpoint.queue_pair, .flags = PEERLANE_RING_ANY_SEQUENCE };
+	fpga = theirs.endpoint, fpga.slot_size = 512;
+	FAILS(peerlane_ring_connect(ring.handle, &fpga), INVALID);
+	SAYS("the peer 8 slots of 512 bytes and replies of 32, with a lead of 192 in packets of 64");
+	fpga = (struct peerlane_ring_endpoint){ .queue_pair = theirs.endpoint.queue_pair, .mtu = 512, .flags = PEERLANE_RING_ANY_SEQUENCE };
 	OK(peerlane_ring_connect(ring.handle, &fpga));
+	OK(peerlane_ring_describe(ring.handle, &ours));
 	OK(peerlane_ring_connect(sender.handle, &ours.endpoint));
 
-	for (uint64_t n = 0; n < 3; n++) {
+	send_message(0); /* which only gives the sequence */
+	for (uint64_t n = 1; n < 4; n++) {
 		send_message(n);
 		m = take_message(n);
 		EQUAL(m.sequence, 77 + 4 * n + 3);
 		reply_to(&m);
 		take_reply(n);
 	}
-	COUNTS(.published = 3, .bytes = length_of(0) + length_of(1) + length_of(2), .replies = 3, .reply_bytes = 90);
+	COUNTS(.published = 3, .bytes = length_of(1) + length_of(2) + length_of(3), .replies = 3, .reply_bytes = 90, .restarts = 1);
 	OK(peerlane_ring_close(ring.handle));
 	FAILS(peerlane_ring_close(ring.handle), HANDLE);
+	OK(peerlane_manager_close(manager));
+}
+
+/* Nobody polls the ring, so its 256 receives run out, and then the sender's slots. */
+CASE(roce_ring_stalled)
+{
+	uint64_t sent, number;
+
+	prepare((struct peerlane_ring_options){ .slots = 4, .slot_size = 256, .flags = PEERLANE_RING_RELIABLE, .spin_ns = SHORT_SPIN });
+	open_ends();
+	for (sent = 0; sent < 256 + 4; sent++)
+		OK(peerlane_ring_send(sender.handle, 16, &number, PATIENCE));
+	FAILS(peerlane_ring_send(sender.handle, 16, NULL, 0), TIMEOUT);
+	FAILS(peerlane_ring_send(sender.handle, 16, NULL, SECOND / 100), TIMEOUT);
+	alarm_every(20000);
+	FAILS(peerlane_ring_send(sender.handle, 16, NULL, PEERLANE_FOREVER), INTERRUPTED);
+	alarm_every(0);
+	OK(peerlane_ring_poll(ring.handle, NULL, 0, &(size_t){ 0 }));
+	OK(peerlane_ring_send(sender.handle, 16, &number, PATIENCE));
+	EQUAL(number, sent);
+	OK(peerlane_manager_close(manager));
+}
+
+/* Its 300 writes are more than the NIC's queue holds. */
+CASE(roce_ring_long_message)
+{
+	struct peerlane_ring_message m;
+	size_t count;
+
+	prepare((struct peerlane_ring_options){ .slots = 2, .slot_size = 19200, .lead = 19136, .packet_size = 64, .spin_ns = SHORT_SPIN });
+	open_ends();
+	OK(peerlane_buffer_copy_in(sender.buffer, 0, data, 19200));
+	OK(peerlane_ring_send(sender.handle, 19200, NULL, PATIENCE));
+	OK(peerlane_ring_wait(ring.handle, &m, 1, &count, PATIENCE));
+	CHECK(m.length == 19200 && holds(&ring, 0, 0, m.length));
 	OK(peerlane_manager_close(manager));
 }
 

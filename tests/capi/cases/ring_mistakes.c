@@ -27,7 +27,7 @@ static void not_a_ring(uint64_t handle)
 	FAILS(peerlane_ring_answer(handle, &message, 0), HANDLE);
 	FAILS(peerlane_ring_count(handle, &counters), HANDLE);
 	FAILS(peerlane_ring_next(handle, &offset, PEERLANE_FOREVER), HANDLE);
-	FAILS(peerlane_ring_send(handle, 0, &number), HANDLE);
+	FAILS(peerlane_ring_send(handle, 0, &number, 0), HANDLE);
 	FAILS(peerlane_ring_poll_replies(handle, &reply, 1, &count), HANDLE);
 	FAILS(peerlane_ring_wait_replies(handle, &reply, 1, &count, PEERLANE_FOREVER), HANDLE);
 	FAILS(peerlane_ring_close(handle), HANDLE);
