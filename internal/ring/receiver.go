@@ -184,15 +184,27 @@ func (r *Receiver) replenish() error {
 	return nil
 }
 
+// collect finds the newest answer before it takes any, so that a kernel which
+// answers in order has its replies sent in order.
 func (r *Receiver) collect() {
-	c := &r.Control
+	c, end := &r.Control, r.oldest
+	answered := func(ticket uint64) (length uint32, ok bool) {
+		word := c.entries[c.index(ticket)].answer.Load()
+		return uint32(word >> lengthShift & lengthMask), (word^c.tag(ticket))>>tagShift == 0
+	}
 	for ticket, missed := r.oldest, 0; ticket < r.published && missed < lookAhead; ticket++ {
-		if i := c.index(ticket); r.slotOf[i] >= 0 {
-			if word := c.entries[i].answer.Load(); (word^c.tag(ticket))>>tagShift == 0 {
-				r.answers = append(r.answers, answer{ticket, uint32(word >> lengthShift & lengthMask)})
-			} else {
-				missed++
-			}
+		if r.slotOf[c.index(ticket)] < 0 {
+			continue
+		}
+		if _, ok := answered(ticket); ok {
+			end = ticket + 1
+		} else {
+			missed++
+		}
+	}
+	for ticket := r.oldest; ticket < end; ticket++ {
+		if length, ok := answered(ticket); ok && r.slotOf[c.index(ticket)] >= 0 {
+			r.answers = append(r.answers, answer{ticket, length})
 		}
 	}
 }

@@ -3,6 +3,7 @@ package ring
 import (
 	"fmt"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"testing"
 
@@ -465,4 +466,32 @@ func TestTagsWrap(t *testing.T) {
 		w.settle(true)
 	}
 	w.expect(Counts{Published: 1100})
+}
+
+// A kernel may answer two tickets between the reads of the first and of the second.
+func TestAnswersThatAreGivenInOrderAreCollectedInOrder(t *testing.T) {
+	s := Shape{Slots: 64, SlotSize: 16}
+	r := NewReceiver(ReceiverConfig{Shape: s, Control: newControl(s), Polled: true})
+	c := &r.Control
+	for range 2000 {
+		first := r.published
+		r.oldest, r.published, r.answers = first, first+64, r.answers[:0]
+		clear(r.slotOf)
+		go func() {
+			for ticket := first; ticket < first+64; ticket++ {
+				c.entries[c.index(ticket)].answer.Store(c.tag(ticket))
+			}
+		}()
+		for spins, seen := 1, 0; seen < 64; spins++ {
+			for r.collect(); seen < len(r.answers); seen++ {
+				if ticket := r.answers[seen].ticket; ticket != first+uint64(seen) {
+					t.Fatalf("ticket %d was collected ahead of %d", ticket, first+uint64(seen))
+				}
+				r.slotOf[seen] = -1
+			}
+			if spins%64 == 0 {
+				runtime.Gosched()
+			}
+		}
+	}
 }

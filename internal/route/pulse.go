@@ -19,6 +19,9 @@ type pulse struct {
 	completions *verbs.CompletionQueue
 	pair        *verbs.QueuePair
 	owed        bool
+	// What C is given would be allocated anew for each beat.
+	work [1]verbs.Work
+	done [1]verbs.Completion
 }
 
 func (p *pulse) open(n *nic) (err error) {
@@ -31,15 +34,14 @@ func (p *pulse) open(n *nic) (err error) {
 // take looks for the last write's answer, and with busy, then makes another.
 func (p *pulse) take(busy bool) (err error) {
 	if p.owed {
-		var done [1]verbs.Completion
 		var n int
-		if n, err = p.completions.Poll(done[:]); n > 0 {
-			p.owed, err = false, done[0].Err()
+		if n, err = p.completions.Poll(p.done[:]); n > 0 {
+			p.owed, err = false, p.done[0].Err()
 		}
 	}
 	if err == nil && !p.owed && busy {
-		p.owed = true
-		_, err = p.pair.Post([]verbs.Work{{Opcode: verbs.Write, Flags: verbs.Signaled}}, false)
+		p.owed, p.work[0] = true, verbs.Work{Opcode: verbs.Write, Flags: verbs.Signaled}
+		_, err = p.pair.Post(p.work[:], false)
 	}
 	if err != nil {
 		return fmt.Errorf("%w: a test of the link failed: %w", ErrDisconnected, err)
