@@ -129,10 +129,17 @@ func TestDirectReadsNeedFewCommandsAndNoHostMemory(t *testing.T) {
 	pins := standin.PinsEver(t)
 	dma := rigtest.TraceDMA(t, func() { must(m.Read(t.Context(), q)) })
 	limit := blockCounter(volumeOf(s.path).Name, "queue/max_sectors_kb", 0) << 10
+	// Behind an IOMMU, Linux may keep commands to the size whose addresses it caches.
+	if limit <= 1<<20 && !(rigtest.IOMMU() && limit == 128<<10) {
+		t.Errorf("the drive takes only %d bytes in a command", limit)
+	}
+	// Linux 7 gives each folio, and so each page of a window, one of a bio's 256 vectors.
+	if !strings.HasPrefix(rigtest.Run(t, "uname", "-r"), "6.") {
+		limit = min(limit, 256*int64(os.Getpagesize()))
+	}
 	fewest := (size + limit - 1) / limit
 	t.Logf("%d commands; the fewest is %d, of %d bytes", dma.Reads, fewest, limit)
-	// Behind an IOMMU, Linux may keep commands to the size whose addresses it caches.
-	if limit <= 1<<20 && !(rigtest.IOMMU() && limit == 128<<10) || dma.ToGPU != size || dma.ToHost != 0 || int64(dma.Reads)*10 > fewest*11 || standin.PinsEver(t) != pins {
+	if dma.ToGPU != size || dma.ToHost != 0 || int64(dma.Reads)*10 > fewest*11 || standin.PinsEver(t) != pins {
 		t.Errorf("%+v, with at best %d commands of %d bytes", dma, fewest, limit)
 	}
 	if rigtest.HashGPU(t, promises.Extents(t, q.Buffer.Pointer(), size)) != sha256.Sum256(must(os.ReadFile(s.path))) {
