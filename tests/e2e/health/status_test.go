@@ -110,6 +110,18 @@ func TestRoceStatusOfSoftRoCEWithoutRootOrLibibverbs(t *testing.T) {
 		"packets_sent": "sent_pkts", "packets_received": "rcvd_pkts", "out_of_sequence": "out_of_seq_request", "sequence_naks": "rcvd_seq_err",
 		"retransmissions": "completer_retry_err", "no_receive_posted": "send_rnr_err", "link_downs": "link_downed",
 	}
+	// Linux 7 gives Soft-RoCE InfiniBand's own counters too, in which data is counted in words.
+	for name, file := range map[string]string{
+		"bytes_sent": "port_xmit_data", "bytes_received": "port_rcv_data", "send_discards": "port_xmit_discards", "receive_errors": "port_rcv_errors",
+	} {
+		if text, err := os.ReadFile("/sys/class/infiniband/" + rigtest.RDMADevice + "/ports/1/counters/" + file); err == nil {
+			total := decode[float64](t, string(text))
+			if strings.HasSuffix(file, "_data") {
+				total *= 4
+			}
+			present[name], kernel[file] = file, total
+		}
+	}
 	for _, c := range ports[0].Counters {
 		if name, ok := present[c.Name]; ok && (c.State != "measured" || float64(*c.Total) != kernel[name]) ||
 			!ok && (c.State != "absent" || c.Total != nil || c.PerSecond != nil) {
