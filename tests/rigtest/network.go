@@ -43,6 +43,7 @@ func LinkDown(t testing.TB) (restore func()) {
 // LosePackets drops that percentage of the packets in each direction of a pair's link, until the
 // test ends; 100 cuts the link while both ports stay up. It returns a function that counts the
 // packets dropped so far.
+// No RDMA may be under way: the link refuses packets for a moment, and Soft-RoCE then fails the queue pair.
 func LosePackets(t testing.TB, percent float64) (dropped func() int) {
 	t.Helper()
 	Need(t, "pair")

@@ -11,6 +11,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -65,18 +66,25 @@ func await(t *testing.T, device string, class int, done func(health.Port) bool) 
 	}
 }
 
-// transfer keeps writing to a peer until the test ends.
-func transfer(t *testing.T, m *peerlane.Manager, stream net.Conn, device string) {
+// transfer keeps writing to a peer until the test ends, but not while the lock is held.
+func transfer(t *testing.T, m *peerlane.Manager, stream net.Conn, device string) (pause *sync.Mutex) {
+	pause = new(sync.Mutex)
 	conn := promises.Must(m.Connect(t.Context(), stream, &peerlane.ConnOptions{GPU: -1, NIC: device, MTU: 1024, QueuePairs: 1}))
 	region := promises.Must(conn.Register(t.Context(), promises.Must(m.AllocHost(rangeSize)), nil))
-	go func() {
-		for {
-			if _, err := conn.SendRange(t.Context(), peerlane.Range{Region: region, Length: rangeSize}); err != nil {
+	var sender sync.WaitGroup
+	t.Cleanup(sender.Wait)
+	sender.Go(func() {
+		for sent := 0; ; sent++ {
+			pause.Lock()
+			_, err := conn.SendRange(t.Context(), peerlane.Range{Region: region, Length: rangeSize})
+			if pause.Unlock(); err != nil {
+				t.Logf("after %d ranges: %v", sent, err)
 				return
 			}
 			time.Sleep(10 * time.Millisecond)
 		}
-	}()
+	})
+	return pause
 }
 
 const rangeSize = 64 << 10
@@ -164,7 +172,7 @@ func TestPairStatusSeesInjectedLoss(t *testing.T) {
 	listener.SetDeadline(time.Now().Add(2 * time.Minute))
 	t.Setenv(peer, listener.Addr().String())
 	rigtest.StartOther(t, promises.Must(os.Executable()), "-test.run=^"+t.Name()+"$")
-	transfer(t, m, promises.Must(listener.Accept()), device)
+	pause := transfer(t, m, promises.Must(listener.Accept()), device)
 	if class := firstClass(t); class != 106 {
 		t.Errorf("the peer's packets have traffic class %d", class)
 	}
@@ -173,7 +181,11 @@ func TestPairStatusSeesInjectedLoss(t *testing.T) {
 	await(t, device, 0, func(p health.Port) bool {
 		return rate(p, "packets_sent") > 0 && rate(p, "sequence_naks") == 0 && p.Verdict == health.Unknown
 	})
-	dropped := rigtest.LosePackets(t, 3)
+	dropped := func() func() int {
+		pause.Lock()
+		defer pause.Unlock()
+		return rigtest.LosePackets(t, 3)
+	}()
 	p := await(t, device, 0, func(p health.Port) bool { return rate(p, "sequence_naks") > 0 && rate(p, "retransmissions") > 0 })
 	if p.Verdict != health.Dropping || !strings.Contains(p.Reasons[0], "sequence_naks rose") || dropped() == 0 {
 		t.Error(encode(p))
