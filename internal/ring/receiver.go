@@ -184,29 +184,40 @@ func (r *Receiver) replenish() error {
 	return nil
 }
 
-// collect finds the newest answer before it takes any, so that a kernel which
-// answers in order has its replies sent in order.
+// collect takes the answers that have been given. Beyond one that is still owed,
+// it finds the newest before it takes any, so that a kernel which answers in
+// order has its replies sent in order.
 func (r *Receiver) collect() {
-	c, end := &r.Control, r.oldest
-	answered := func(ticket uint64) (length uint32, ok bool) {
-		word := c.entries[c.index(ticket)].answer.Load()
-		return uint32(word >> lengthShift & lengthMask), (word^c.tag(ticket))>>tagShift == 0
+	c, from := &r.Control, r.oldest
+	for from < r.published && r.takeAnswer(from) {
+		from++
 	}
-	for ticket, missed := r.oldest, 0; ticket < r.published && missed < lookAhead; ticket++ {
-		if r.slotOf[c.index(ticket)] < 0 {
+	end := from
+	for ticket, missed := from+1, 1; ticket < r.published && missed < lookAhead; ticket++ {
+		if i := c.index(ticket); r.slotOf[i] < 0 {
 			continue
-		}
-		if _, ok := answered(ticket); ok {
+		} else if (c.entries[i].answer.Load()^c.tag(ticket))>>tagShift == 0 {
 			end = ticket + 1
 		} else {
 			missed++
 		}
 	}
-	for ticket := r.oldest; ticket < end; ticket++ {
-		if length, ok := answered(ticket); ok && r.slotOf[c.index(ticket)] >= 0 {
-			r.answers = append(r.answers, answer{ticket, length})
-		}
+	for ; from < end; from++ {
+		r.takeAnswer(from)
 	}
+}
+
+// takeAnswer reports whether the ticket is no longer owed one.
+func (r *Receiver) takeAnswer(ticket uint64) bool {
+	c := &r.Control
+	if i := c.index(ticket); r.slotOf[i] >= 0 {
+		word := c.entries[i].answer.Load()
+		if (word^c.tag(ticket))>>tagShift != 0 {
+			return false
+		}
+		r.answers = append(r.answers, answer{ticket, uint32(word >> lengthShift & lengthMask)})
+	}
+	return true
 }
 
 // drain takes every completion. It ends, because it posts nothing.
