@@ -39,7 +39,7 @@ build/suite: setup
 	go build -o $@ ./tests/rig/suite
 
 test: rig-setup build build/suite
-	@build/suite -host $(PKG)
+	@build/suite -host $(if $(THOROUGH),-thorough) $(PKG)
 
 # Through the environment, so that a pattern's $ and quotes reach the tests as typed.
 e2e: export E2E_RUN := $(value RUN)

@@ -31,6 +31,7 @@ func main() {
 	flag.StringVar(&c.iommu, "iommu", "", "1 adds an IOMMU; 0 leaves those boots out of the matrix")
 	flag.BoolVar(&c.debug, "debug", false, "turn on slub_debug and page poisoning")
 	flag.BoolVar(&c.matrix, "matrix", false, "boot every combination; -kernel and -machine may then be lists")
+	flag.BoolVar(&c.thorough, "thorough", false, "boot the pair with both kernels")
 	verbose := flag.Bool("v", false, "show the output of passing tests too")
 	flag.Parse()
 

@@ -81,6 +81,7 @@ type choice struct {
 	kernel, machine, run string
 	iommu                string // 0 or 1
 	debug, matrix        bool
+	thorough             bool
 }
 
 // plan returns the boots, given the names of all machines.
@@ -98,6 +99,10 @@ func (c choice) plan(machines []string) ([]boot, error) {
 	for i, machine := range machines {
 		for k, kernel := range kernels {
 			b := c.boot(kernel, machine)
+			// A pair takes both cores for minutes, and roce boots with both kernels.
+			if machine == pairMachine && k > 0 && !c.thorough {
+				continue
+			}
 			if b.shared = slices.Contains(onBothKernels, machine); b.shared || (i+1)%len(kernels) == k {
 				boots = append(boots, b)
 			}
