@@ -68,16 +68,10 @@ func (c *Conn) publish() {
 	}
 	if c.news || ending {
 		c.news = false
-		c.wakeSleepers()
+		c.sleepers.wake()
 		if c.notify != nil && (c.done.first != nil || ending) {
 			c.notify()
 		}
-	}
-}
-
-func (c *Conn) wakeSleepers() {
-	for _, s := range c.sleepers {
-		s.Wake()
 	}
 }
 
@@ -138,7 +132,7 @@ func (c *Conn) neglected() bool {
 			return true
 		}
 	}
-	return c.bouncing > 0 || c.flying > 0 && (c.notify != nil || len(c.sleepers) > 0)
+	return c.bouncing > 0 || c.flying > 0 && (c.notify != nil || len(c.sleepers.asleep) > 0)
 }
 
 func (c *Conn) handOver() {
@@ -168,27 +162,16 @@ func (c *Conn) await(ctx context.Context, ready func() bool) error {
 		return nil
 	}
 
-	if len(c.spareSleeps) == 0 {
-		c.spareSleeps = append(c.spareSleeps, make(signal, 1))
-	}
-	bell := c.spareSleeps[len(c.spareSleeps)-1]
-	c.spareSleeps, c.sleepers = c.spareSleeps[:len(c.spareSleeps)-1], append(c.sleepers, bell)
+	bell := c.sleepers.join()
+	defer c.sleepers.leave(bell)
 	c.handOver()
-	var err error
 	for !ready() {
-		if err = ctx.Err(); err != nil {
-			break
+		if err := ctx.Err(); err != nil {
+			return err
 		}
-		c.mutex.Unlock()
-		select {
-		case <-bell:
-		case <-ctx.Done():
-		}
-		c.mutex.Lock()
+		bell.sleep(ctx, &c.mutex)
 	}
-	i := slices.Index(c.sleepers, bell)
-	c.spareSleeps, c.sleepers = append(c.spareSleeps, bell), slices.Delete(c.sleepers, i, i+1)
-	return err
+	return nil
 }
 
 // attend works for the connection whenever it is neglected, until it ends.

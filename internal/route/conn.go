@@ -117,8 +117,7 @@ type Conn struct {
 	done, spare errandList
 	news        bool // something has happened that a waiter may want
 	spinners    int
-	sleepers    []signal
-	spareSleeps []signal
+	sleepers    sleepers
 	outgoing    *errand // the range being sent
 	totals      Totals
 	polled      [verbs.PostLimit]verbs.Completion

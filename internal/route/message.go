@@ -210,7 +210,7 @@ func (c *Conn) Collect(ctx context.Context, wait bool, room int, deliver func(in
 		c.spare.push(e)
 	}
 	if c.outstanding -= n; n > 0 && c.outstanding == 0 {
-		c.wakeSleepers()
+		c.sleepers.wake()
 	}
 	return n, err
 }

@@ -104,15 +104,6 @@ func (p *pool) wake() {
 	}
 }
 
-type signal chan struct{}
-
-func (s signal) Wake() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
-
 // borrow waits for one slab, for work outside the lanes.
 func (p *pool) borrow(ctx context.Context) (*slab, error) {
 	turn := make(signal, 1)

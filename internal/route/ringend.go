@@ -74,10 +74,10 @@ type RingEnd struct {
 	ended       chan struct{}  // closed when err is set
 	closeOnce   sync.Once
 
-	mutex                 sync.Mutex
-	connected, released   bool
-	err                   error
-	sleepers, spareSleeps []signal
+	mutex               sync.Mutex
+	connected, released bool
+	err                 error
+	sleepers            sleepers
 }
 
 func (e *RingEnd) check() error {
@@ -273,7 +273,7 @@ func (e *RingEnd) end(cause error) {
 func (e *RingEnd) wake() {
 	e.mutex.Lock()
 	defer e.mutex.Unlock()
-	e.wakeSleepers()
+	e.sleepers.wake()
 }
 
 func (e *RingEnd) addTo(t *Totals) {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"runtime"
-	"slices"
 	"time"
 )
 
@@ -25,19 +24,13 @@ func (e *RingEnd) fail(cause error) {
 		_ = e.pair.Halt() // Close destroys it in any case
 	}
 	close(e.ended)
-	e.wakeSleepers()
+	e.sleepers.wake()
 }
 
 // failOn ends the ring if work on the NIC has failed.
 func (e *RingEnd) failOn(err error) {
 	if err != nil && e.err == nil {
 		e.fail(cmp.Or(e.nic.portDown(), fmt.Errorf("%w: the ring failed on %s: %w", ErrDisconnected, e.nic.NIC, err)))
-	}
-}
-
-func (e *RingEnd) wakeSleepers() {
-	for _, s := range e.sleepers {
-		s.Wake()
 	}
 }
 
@@ -55,7 +48,7 @@ func (e *RingEnd) step() (progress bool) {
 	}
 	progress, err := e.role.Step()
 	if e.failOn(err); progress {
-		e.wakeSleepers()
+		e.sleepers.wake()
 	}
 	return progress
 }
@@ -94,26 +87,12 @@ func (e *RingEnd) await(ctx context.Context, ready func() bool) error {
 			armed = true
 			continue
 		default:
-			e.sleep(ctx)
+			bell := e.sleepers.join()
+			bell.sleep(ctx, &e.mutex)
+			e.sleepers.leave(bell)
 		}
 		armed = false
 	}
-}
-
-func (e *RingEnd) sleep(ctx context.Context) {
-	if len(e.spareSleeps) == 0 {
-		e.spareSleeps = append(e.spareSleeps, make(signal, 1))
-	}
-	bell := e.spareSleeps[len(e.spareSleeps)-1]
-	e.spareSleeps, e.sleepers = e.spareSleeps[:len(e.spareSleeps)-1], append(e.sleepers, bell)
-	e.mutex.Unlock()
-	select {
-	case <-bell:
-	case <-ctx.Done():
-	}
-	e.mutex.Lock()
-	i := slices.Index(e.sleepers, bell)
-	e.spareSleeps, e.sleepers = append(e.spareSleeps, bell), slices.Delete(e.sleepers, i, i+1)
 }
 
 // gather calls take for up to room things, and with wait, works until there is
