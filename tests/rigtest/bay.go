@@ -84,10 +84,38 @@ func (b Bay) Repair(t testing.TB) {
 	ask(t, wire.Request{Op: wire.Repair, Drive: string(b)})
 }
 
+// keepController holds the drive open until the machine stops, where closing it after its removal
+// would crash Linux, with or without peerlane. Before commit c11b7716d6c9, the last close frees an
+// emulated drive's shadow doorbells, as if the IOMMU had never mapped them.
+func (b Bay) keepController(t testing.TB) {
+	t.Helper()
+	if IOMMU() && Linux("6.1") {
+		Run(t, "modprobe", "loop")
+		Run(t, "losetup", "--find", "--read-only", "/dev/"+b.Name())
+	}
+}
+
+// Remove has Linux remove the drive, through sysfs. That waits for its commands, so it goes on in the background.
+// The result waits for it, finds the drive again, and waits until it can be used.
+func (b Bay) Remove(t testing.TB) (restore func()) {
+	t.Helper()
+	b.keepController(t)
+	path, removed := "/sys/block/"+b.Name()+"/device/device/remove", make(chan error, 1)
+	go func() { removed <- os.WriteFile(path, []byte("1"), 0) }()
+	return func() {
+		if err := <-removed; err != nil {
+			t.Fatal(err)
+		}
+		setAttribute(t, "/sys/bus/pci/rescan", "1")
+		b.AwaitReady(t)
+	}
+}
+
 // Unplug asks QEMU's monitor to remove the drive. The guest lets it go five seconds later.
 // The result puts it back, and waits until it can be used.
 func (b Bay) Unplug(t testing.TB) (plug func()) {
 	t.Helper()
+	b.keepController(t)
 	port := b.port(t)
 	ask(t, wire.Request{Op: wire.Unplug, Drive: string(b)})
 	return func() { b.plug(t, port) }
@@ -104,6 +132,7 @@ const (
 func (b Bay) Yank(t testing.TB) (plug func()) {
 	t.Helper()
 	set := func(bits int) string { return fmt.Sprintf("%s=%x:%x", slotControl, bits, slotOff|slotInterrupt) }
+	b.keepController(t)
 	port := b.port(t)
 	Run(t, "setpci", "-s", port, set(slotOff), set(slotOn|slotInterrupt))
 	return func() { b.plug(t, port) }

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -32,6 +33,11 @@ type inFlight struct {
 	ends    []peerlane.Completion
 }
 
+// longLoad returns arguments for more reads of a sample than the command gives the drives at once.
+func (v volume) longLoad(path string) []string {
+	return append([]string{"--route", "p2p", "--length", fmt.Sprint(size)}, slices.Repeat([]string{path}, 4+4*len(v.bays))...)
+}
+
 func startReads(t *testing.T, ways []way, v volume, path string, command bool) *inFlight {
 	r := &inFlight{ends: make([]peerlane.Completion, len(ways))}
 	for _, w := range ways {
@@ -43,12 +49,7 @@ func startReads(t *testing.T, ways []way, v volume, path string, command bool) *
 	t.Cleanup(r.running.Wait)
 	v.throttle(t, crawl)
 	if command {
-		// That is more than it gives the drives at once.
-		args := []string{"--route", "p2p", "--length", fmt.Sprint(size)}
-		for range 4 + 4*len(v.bays) {
-			args = append(args, path)
-		}
-		r.wantLoadFailure = startLoad(t, args...)
+		r.wantLoadFailure = startLoad(t, v.longLoad(path)...)
 		rigtest.Await(t, "the command's reads", func() bool { return v.reading() > 4 })
 	}
 	for i, w := range ways {
@@ -73,11 +74,13 @@ func wantNoLateDMA(t *testing.T, ways []way) {
 	}
 }
 
-// writeLater starts a write to sysfs that waits for the drive, and returns a wait for its end.
-func writeLater(t *testing.T, path string) (wait func()) {
-	done := make(chan error, 1)
-	go func() { done <- os.WriteFile(path, []byte("1"), 0) }()
-	return func() { check(t, <-done) }
+// reset writes to a file under each drive's directory in sysfs, and waits for what that does.
+func (v volume) reset(t *testing.T, trigger string) {
+	// QEMU finishes a queue's commands, at the drive's speed, before it deletes the queue.
+	v.throttle(t, 6*crawl)
+	for _, b := range v.bays {
+		check(t, os.WriteFile(filepath.Join("/sys/block", b.Name(), trigger), []byte("1"), 0))
+	}
 }
 
 func TestFaultsUnplugging(t *testing.T) {
@@ -85,24 +88,17 @@ func TestFaultsUnplugging(t *testing.T) {
 	for _, c := range []struct {
 		name   string
 		volume volume
-		remove func(*testing.T, rigtest.Bay) (restore func())
+		remove func(rigtest.Bay, testing.TB) (restore func())
 	}{
-		{"Surprise", ext4, func(t *testing.T, b rigtest.Bay) func() { return b.Yank(t) }},
-		{"Monitor", raw, func(t *testing.T, b rigtest.Bay) func() { return b.Unplug(t) }},
-		{"Sysfs", ext4, func(t *testing.T, b rigtest.Bay) func() {
-			removed := writeLater(t, "/sys/block/"+b.Name()+"/device/device/remove")
-			return func() {
-				removed()
-				writeLater(t, "/sys/bus/pci/rescan")()
-				b.AwaitReady(t)
-			}
-		}},
+		{"Surprise", ext4, rigtest.Bay.Yank},
+		{"Monitor", raw, rigtest.Bay.Unplug},
+		{"Sysfs", ext4, rigtest.Bay.Remove},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			v := c.volume
 			path, disk := v.sample(t), "/sys/block/"+v.bays[0].Name()
 			r := startReads(t, ways, v, path, true)
-			restore := c.remove(t, v.bays[0])
+			restore := c.remove(v.bays[0], t)
 			// An orderly removal refuses new commands, and waits for the old.
 			rigtest.Await(t, "the removal", func() bool { return strings.TrimLeft(attribute(disk, "size"), "0") == "" })
 			v.throttle(t, 0)
@@ -156,11 +152,7 @@ func TestFaultsReset(t *testing.T) {
 			v := c.volume
 			path := v.sample(t)
 			r := startReads(t, ways, v, path, false)
-			// QEMU finishes a queue's commands, at the drive's speed, before it deletes the queue.
-			v.throttle(t, 6*crawl)
-			for _, b := range v.bays {
-				writeLater(t, filepath.Join("/sys/block", b.Name(), c.trigger))()
-			}
+			v.reset(t, c.trigger)
 			v.throttle(t, 0)
 			r.running.Wait()
 			for i, w := range ways {

@@ -134,7 +134,7 @@ func TestDirectReadsNeedFewCommandsAndNoHostMemory(t *testing.T) {
 		t.Errorf("the drive takes only %d bytes in a command", limit)
 	}
 	// Linux 7 gives each folio, and so each page of a window, one of a bio's 256 vectors.
-	if !strings.HasPrefix(rigtest.Run(t, "uname", "-r"), "6.") {
+	if !rigtest.Linux("6") {
 		limit = min(limit, 256*int64(os.Getpagesize()))
 	}
 	fewest := (size + limit - 1) / limit

@@ -56,7 +56,7 @@ func TestFixedBufferKeepsPinDraining(t *testing.T) {
 	defer unix.Close(ring)
 	err = registerBuffer(ring, p.mmap(0, block))
 	check(t, p.Close())
-	if !hasFixedBuffers(t) {
+	if !hasFixedBuffers() {
 		wantErrno(t, "registering on 6.1", err, unix.EOPNOTSUPP)
 		return
 	}

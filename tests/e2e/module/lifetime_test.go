@@ -210,7 +210,7 @@ func TestEndingsWithReadsInFlight(t *testing.T) {
 		try(e.name, sys.UringOpRead, e.end)
 	}
 	// These reads hold no page themselves. Their ring does, and is closed.
-	if hasFixedBuffers(t) {
+	if hasFixedBuffers() {
 		try("fixed buffer", sys.UringOpReadFixed, (*victim).closeAndFree)
 	}
 }

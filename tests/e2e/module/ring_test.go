@@ -3,7 +3,6 @@
 package module
 
 import (
-	"fmt"
 	"sync/atomic"
 	"testing"
 	"unsafe"
@@ -11,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/peerlane/peerlane/internal/sys"
+	"github.com/peerlane/peerlane/tests/rigtest"
 )
 
 // readBytes fits one command even behind an IOMMU. io_uring leaves a read that must be split to a
@@ -63,9 +63,4 @@ func registerBuffer(ring int, window []byte) error {
 }
 
 // hasFixedBuffers is false on Linux 6.1, which takes no window for one.
-func hasFixedBuffers(t testing.TB) bool {
-	var major, minor int
-	_, err := fmt.Sscanf(readText(t, "/proc/sys/kernel/osrelease"), "%d.%d", &major, &minor)
-	check(t, err)
-	return major != 6 || minor != 1
-}
+func hasFixedBuffers() bool { return !rigtest.Linux("6.1") }
