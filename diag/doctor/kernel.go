@@ -45,6 +45,9 @@ var (
 	maxPFNFix = []version{{6, 1, 141}, {6, 6, 93}, {6, 12, 31}, {6, 14, 9}, {6, 15, 0}}
 	// directMapFix is 269031b15c14. The stable releases are ones seen to have it.
 	directMapFix = []version{{6, 1, 195}, {6, 12, 122}, {6, 19, 0}}
+	// pageLeak is bf9e4e30f353, and pageLeakFix is 39406c05f8f1 (CVE-2026-64302).
+	pageLeak    = []version{{6, 18, 7}, {6, 19, 0}}
+	pageLeakFix = []version{{6, 18, 39}, {7, 1, 4}, {7, 2, 0}}
 )
 
 func (f *facts) kernel() version {
@@ -95,6 +98,10 @@ func (e *exam) checkKernel() {
 	case !v.has(maxPFNFix):
 		e.add(Warning, Software, "kernel-max-pfn", subject, "This kernel is not known to have "+maxPFN,
 			"# Linux 6.1.141, 6.6.93, 6.12.31 and 6.15 have it, and your distribution may have added it. Upgrade, and reboot:", upgrade)
+	case v.has(pageLeak) && !v.has(pageLeakFix):
+		e.add(Warning, Software, "kernel-page-leak", subject,
+			"This kernel is not known to have commit 39406c05f8f1. Without it each pin of 128 MiB or more can lose RAM until the next boot, up to 1/64 of its size.",
+			"# Linux 6.18.39, 7.1.4 and 7.2 have it, and your distribution may have added it. Upgrade, and reboot:", upgrade)
 	}
 	if e.live != nil {
 		e.checkKernelSettings(v, subject)

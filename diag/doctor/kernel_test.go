@@ -22,4 +22,12 @@ func init() {
 	} {
 		ruleCases["refusal: "+name] = c
 	}
+
+	const leak = "warning software kernel-page-leak"
+	for release, want := range map[string]string{
+		"6.18.6": "", "6.18.7": leak, "6.18.38": leak, "6.18.39": "", "6.19.14": leak,
+		"7.0.0-14-generic": leak, "7.1.3": leak, "7.1.4": "", "7.2.0": "",
+	} {
+		ruleCases["Linux "+release] = ruleCase{want, func(s *scene) { s.Kernel = release }, ""}
+	}
 }
