@@ -32,6 +32,9 @@ static vm_fault_t window_fault(struct vm_fault *vmf)
 	const struct pl_block *block;
 	int err = -EFAULT;
 
+	/* No page can replace userfaultfd's marker, and a system call would retry for ever. */
+	if (!pte_none(vmf->orig_pte))
+		return VM_FAULT_SIGBUS;
 	mutex_lock(&pin->map_lock);
 	block = pin->draining ? NULL : pl_windows_find(pin, offset);
 	if (block) {
