@@ -5,6 +5,7 @@ package module
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -73,14 +74,31 @@ func TestHighBarBlocksKeepTheirOwnTypes(t *testing.T) {
 	wantCacheTypes(t, "after faults", start, want...)
 }
 
-func TestConflictingCacheTypesLeaveGap(t *testing.T) {
+// wantCacheGap has another driver map parts of a pin's middle block, one with each type.
+func wantCacheGap(t *testing.T, types ...string) {
 	d := openDevice(t)
 	m := allocate(t, 3*block)
-	start := uint64(m.extents()[0].Offset)
-	standin.Set(t, standin.Hold, fmt.Sprintf("uc 0 %d %d, wc 0 %d %[2]d", start+block, chunk, start+block+chunk))
+	var holds []string
+	for i, name := range types {
+		holds = append(holds, fmt.Sprintf("%s 0 %d %d", name, m.extents()[0].Offset+int64(block+i*chunk), chunk))
+	}
+	standin.Set(t, standin.Hold, strings.Join(holds, ", "))
+	balanced := d.audit()
 	p := d.pin(m.address, 3*block)
 	p.wantWindows(sys.GapCacheType, sys.Window{Length: block}, sys.Window{Offset: 2 * block, Length: block})
 	_, err := unix.Mmap(p.fd, 0, 3*block, readWrite, unix.MAP_SHARED)
 	wantErrno(t, "mmap across the gap", err, unix.ENXIO)
-	m.wantBytes(2*block, readFromDrive(t, p.mmap(2*block, block)))
+	window := p.mmap(2*block, block)
+	m.wantBytes(2*block, readFromDrive(t, window))
+	check(t, unix.Munmap(window))
+	check(t, p.Close())
+	balanced("a pin with a gap")
+}
+
+func TestConflictingCacheTypesLeaveGap(t *testing.T) { wantCacheGap(t, "uc", "wc") }
+
+// Below 4 GiB the MTRRs would turn write-back into uncached.
+func TestHighBarWriteBackLeavesGap(t *testing.T) {
+	rigtest.Need(t, "high-bar")
+	wantCacheGap(t, "wb")
 }

@@ -19,7 +19,7 @@ const readBytes = 128 << 10
 
 // readInBackground starts reads that fill a window from a drive, several times over. It closes
 // their ring and never waits. A process cannot die inside a blocking read, but it can with these
-// in flight.
+// in flight. The number of reads must be a power of two, as a ring's size is.
 func readInBackground(t testing.TB, path string, window []byte, rounds int, opcode uint8) {
 	t.Helper()
 	drive, err := unix.Open(path, unix.O_RDONLY|unix.O_DIRECT|unix.O_CLOEXEC, 0)

@@ -34,18 +34,27 @@ func TestPinHoldsBothModules(t *testing.T) {
 	p := d.pin(m.address, block)
 	window := p.mmap(0, block)
 	release, drive := holdInPipe(t, window), rigtest.SlowSpare(t)
-	readInBackground(t, drive, window, 4, sys.UringOpRead)
 	check(t, unix.Close(fd))
 
 	wantHeld("live")
+	readInBackground(t, drive, window, 8, sys.UringOpRead)
 	check(t, p.Close())
 	check(t, unix.Munmap(window))
 	wantHeld("draining")
 
 	release()
-	eventually(t, "peerlane unloads", func() bool { return unload() == nil })
-	if reading(t, drive) {
-		t.Error("the module was unloaded with reads in flight")
+	heldByReads := false
+	eventually(t, "peerlane unloads", func() bool {
+		err, users := unload(), driverUsers()
+		if reading(t, drive) {
+			if heldByReads = true; err != unix.EWOULDBLOCK || users == unpinned {
+				t.Fatalf("with reads in flight, unloading gave %v, and NVIDIA's driver has %s users", err, users)
+			}
+		}
+		return err == nil
+	})
+	if !heldByReads {
+		t.Error("no read outlives the pipe, so this test shows nothing of them")
 	}
 	if users := driverUsers(); users != unpinned {
 		t.Errorf("NVIDIA's driver had %s users, and now has %s", unpinned, users)

@@ -110,6 +110,8 @@ static int add_hold(const char *text, void __iomem **hold)
 		*hold = ioremap(start, length);
 	else if (!strcmp(type, "wc"))
 		*hold = ioremap_wc(start, length);
+	else if (!strcmp(type, "wb"))
+		*hold = ioremap_cache(start, length);
 	else
 		return -EINVAL;
 	return *hold ? 0 : -EBUSY;
