@@ -7,8 +7,9 @@ INCLUDEDIR ?= $(PREFIX)/include
 MANDIR ?= $(PREFIX)/share/man
 CFLAGS ?= -O2 -g
 
-# sudo takes Go off the path. `make install` then copies what `make build` wrote.
-if_go = $(if $(shell command -v go),$1)
+# sudo's path may have no Go, or one too old for go.mod. `make install` then copies what `make build` wrote.
+GO_WORKS := $(shell go list -m 2>/dev/null)
+if_go = $(if $(GO_WORKS),$1)
 
 include kmod/version.mk
 LIB_SONAME := libpeerlane.so.0
