@@ -233,6 +233,10 @@ func (p *QueuePair) Prepare(port int, readable bool) error {
 	return check("prepare a queue pair", C.pl_verbs_prepare(p.qp, &C.struct_pl_link{port: C.uint8_t(port), readable: C.bool(readable)}))
 }
 
+// joinTries allows for lost ARP and neighbour discovery packets. Linux sends one a second,
+// but gives up after one second, and leaves the queue pair as it was.
+const joinTries = 3
+
 // Join is the second half of Connect.
 func (p *QueuePair) Join(l Link, number uint32) error {
 	link := C.struct_pl_link{
@@ -242,10 +246,12 @@ func (p *QueuePair) Join(l Link, number uint32) error {
 		reads_out: C.uint8_t(l.ReadsOut), reads_in: C.uint8_t(l.ReadsIn), retries: C.uint8_t(l.Retries), reliable: C.bool(p.reliable),
 	}
 	*(*[16]byte)(unsafe.Pointer(&link.gid)) = l.GID.As16()
-	if result := C.pl_verbs_connect(p.qp, &link); result != 0 {
-		return check("connect a queue pair to "+l.GID.String(), result)
+	for try := 1; ; try++ {
+		err := check("connect a queue pair to "+l.GID.String(), C.pl_verbs_connect(p.qp, &link))
+		if try == joinTries || !errors.Is(err, unix.ETIMEDOUT) {
+			return err
+		}
 	}
-	return nil
 }
 
 // Post queues from 1 to [PostLimit] requests, and returns how many the NIC may have been given.

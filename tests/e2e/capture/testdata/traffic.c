@@ -5,6 +5,7 @@
 // Each end prints its card. The responder is given the requester's, and then waits to be killed. The requester reads
 // the responder's from standard input, plays a clean round, prints "clean", reads a line, and plays the lossy rounds.
 #include <arpa/inet.h>
+#include <errno.h>
 #include <infiniband/verbs.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -179,7 +180,9 @@ int main(int argc, char **argv)
 			.dgid = gid_of(family, argv[3 + family]), .sgid_index = await_gid(gid_of(family, argv[1 + family])),
 			.hop_limit = 9, .traffic_class = 26 << 2 | 2,
 		} };
-		CHECK(ahs[family] = ibv_create_ah(pd, &path));
+		// The kernel gives up on the peer's Ethernet address before it would ask a second time.
+		for (int tries = 0; !(ahs[family] = ibv_create_ah(pd, &path)); tries++)
+			CHECK(errno == ETIMEDOUT && tries < 20);
 		for (int kind = 0; kind < KINDS; kind++) {
 			peer_qps[family][kind] = strtoul(card, &card, 10);
 			connect_qp(family, kind, path);
