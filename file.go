@@ -5,11 +5,15 @@ import (
 	"os"
 	"syscall"
 
+	"github.com/peerlane/peerlane/internal/pending"
 	"github.com/peerlane/peerlane/internal/route"
 )
 
 // File is a regular file or block device that transfers can use.
-type File struct{ file *route.File }
+type File struct {
+	file    *route.File
+	pending *pending.File
+}
 
 // Open opens a file for reading.
 func (m *Manager) Open(path string) (*File, error) { return m.OpenFile(path, os.O_RDONLY, 0) }
@@ -40,7 +44,30 @@ func (m *Manager) Adopt(f *os.File) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &File{file}, nil
+	return &File{file: file}, nil
+}
+
+// Create starts a file that appears at path only when [File.Publish] is called.
+func (m *Manager) Create(path string, perm fs.FileMode) (*File, error) {
+	p, err := pending.Create(path, perm)
+	if err != nil {
+		return nil, err
+	}
+	f, err := m.Adopt(p.File)
+	if err != nil {
+		_ = p.Close()
+		return nil, err
+	}
+	f.pending = p
+	return f, nil
+}
+
+// Publish makes a file from [Manager.Create] durable, and gives it its name.
+func (f *File) Publish() error {
+	if f.pending == nil {
+		return ErrInvalid
+	}
+	return f.pending.Publish()
 }
 
 // Name returns the name that the file was opened with.
@@ -53,4 +80,9 @@ func (f *File) Size() (int64, error) { return f.file.Size() }
 func (f *File) Sync() error { return f.file.Sync() }
 
 // Close closes the file. Transfers under way run to their end.
-func (f *File) Close() error { return f.file.Close() }
+func (f *File) Close() error {
+	if f.pending != nil {
+		defer f.pending.Close()
+	}
+	return f.file.Close()
+}

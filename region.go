@@ -117,7 +117,7 @@ func (r *Region) Route() Route { return Route(r.region.Means.Route().String()) }
 // is software. They count no bytes.
 func (r *Region) Reasons() (reasons []Reason) {
 	r.region.Reasons(func(reason *route.Reason, taken dmaplan.Route) {
-		reasons = append(reasons, Reason{Code: reason.Code.String(), Text: reason.Text, Route: Route(taken.String())})
+		reasons = append(reasons, reasonOf(reason, taken, 0))
 	})
 	return reasons
 }

@@ -65,8 +65,15 @@ type Reason struct {
 	// a remark on that route.
 	Route Route `json:"route"`
 	Bytes int64 `json:"bytes"`
+	// ProofFailed is set, with the code "unproven", if the proof ran and the path
+	// did not pass it. Otherwise the proof could not be run, and may pass later.
+	ProofFailed bool `json:"-"`
 
 	_ struct{}
+}
+
+func reasonOf(r *route.Reason, taken dmaplan.Route, bytes int64) Reason {
+	return Reason{Code: r.Code.String(), Text: r.Text, Route: Route(taken.String()), Bytes: bytes, ProofFailed: r.ProofFailed}
 }
 
 // Obstacle returns the reason behind an error that matches [ErrNoPeerToPeer].
@@ -76,7 +83,7 @@ func Obstacle(err error) (reason Reason, ok bool) {
 	if !ok {
 		return Reason{}, false
 	}
-	return Reason{Code: refusal.Reason.Code.String(), Text: refusal.Reason.Text, Route: Route(refusal.Instead.String())}, true
+	return reasonOf(refusal.Reason, refusal.Instead, 0), true
 }
 
 // Result says what a transfer moved, and which way.
@@ -97,7 +104,7 @@ func resultOf(t *route.Tally) Result {
 // Reasons accounts for every byte that was relayed or staged.
 func (r Result) Reasons() (reasons []Reason) {
 	r.tally.Reasons(func(reason *route.Reason, taken dmaplan.Route, bytes int64) {
-		reasons = append(reasons, Reason{Code: reason.Code.String(), Text: reason.Text, Route: Route(taken.String()), Bytes: bytes})
+		reasons = append(reasons, reasonOf(reason, taken, bytes))
 	})
 	return reasons
 }
@@ -124,6 +131,6 @@ func (s *Summary) Add(r Result) {
 				return
 			}
 		}
-		s.Reasons = append(s.Reasons, Reason{Code: reason.Code.String(), Text: reason.Text, Route: Route(taken.String()), Bytes: bytes})
+		s.Reasons = append(s.Reasons, reasonOf(reason, taken, bytes))
 	})
 }

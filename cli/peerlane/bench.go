@@ -13,6 +13,7 @@ import (
 
 	"github.com/peerlane/peerlane"
 	"github.com/peerlane/peerlane/diag/bench"
+	"github.com/peerlane/peerlane/internal/pending"
 )
 
 const (
@@ -172,15 +173,15 @@ func benchSweep(c *cli.Context, o bench.Options) error {
 	if err != nil {
 		return err
 	}
-	var plot *pendingFile
+	var plot *pending.File
 	if c.IsSet("svg") {
 		if c.String("svg") == "" {
 			return usagef("--svg needs a file name")
 		}
-		if plot, err = createPending(c.String("svg")); err != nil {
+		if plot, err = pending.Create(c.String("svg"), 0o666); err != nil {
 			return err
 		}
-		defer plot.discard()
+		defer plot.Close()
 	}
 	points, err := bench.Sweep(c.Context, o, routes, blocks)
 	if len(points) == 0 {
@@ -198,5 +199,5 @@ func benchSweep(c *cli.Context, o bench.Options) error {
 	if _, err := plot.Write(plotSweep(o, points)); err != nil {
 		return err
 	}
-	return plot.commit()
+	return plot.Publish()
 }

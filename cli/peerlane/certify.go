@@ -14,6 +14,7 @@ import (
 
 	"github.com/peerlane/peerlane"
 	"github.com/peerlane/peerlane/diag/certify"
+	"github.com/peerlane/peerlane/internal/pending"
 )
 
 const maxCertifySeconds = 3600
@@ -51,13 +52,13 @@ func runCertify(c *cli.Context) error {
 	}
 	// Made first, so that a wrong name does not cost a whole run.
 	name := certifyReportName(c.String("report"))
-	var files [2]*pendingFile
+	var files [2]*pending.File
 	for i, extension := range []string{".json", ".md"} {
 		var err error
-		if files[i], err = createPending(name + extension); err != nil {
+		if files[i], err = pending.Create(name+extension, 0o666); err != nil {
 			return err
 		}
-		defer files[i].discard()
+		defer files[i].Close()
 	}
 
 	options := certify.Options{GPUs: c.IntSlice("gpu"), Size: sizeOf(c, "size"), Duration: time.Duration(seconds * float64(time.Second))}
@@ -94,7 +95,7 @@ func runCertify(c *cli.Context) error {
 			return err
 		}
 	}
-	if err := errors.Join(files[0].commit(), files[1].commit(), printErr); err != nil {
+	if err := errors.Join(files[0].Publish(), files[1].Publish(), printErr); err != nil {
 		return err
 	}
 	fmt.Fprintf(remarks, "Reports: %s.json and %[1]s.md\n", printable(name))

@@ -53,12 +53,12 @@ func load(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	var out *pendingFile
+	var out *peerlane.File
 	if c.IsSet("save") {
-		if out, err = createPending(c.String("save")); err != nil {
+		if out, err = m.Create(c.String("save"), 0o666); err != nil {
 			return err
 		}
-		defer out.discard()
+		defer out.Close()
 	}
 	buffer, err := allocate(c, m, max(end, 1))
 	if err != nil {
@@ -205,16 +205,11 @@ func (r *loadReport) hash(c *cli.Context, buffer *peerlane.Buffer) error {
 }
 
 // save writes the ranges, in a row, to out.
-func save(c *cli.Context, m *peerlane.Manager, ranges []peerlane.Request, out *pendingFile) (*savedFile, error) {
-	file, err := m.Adopt(out.File)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
+func save(c *cli.Context, m *peerlane.Manager, ranges []peerlane.Request, out *peerlane.File) (*savedFile, error) {
 	var writes []peerlane.Request
 	var at int64
 	for _, q := range ranges {
-		q.File, q.FileOffset = file, at
+		q.File, q.FileOffset = out, at
 		writes = append(writes, q)
 		at += q.Length
 	}
@@ -222,5 +217,5 @@ func save(c *cli.Context, m *peerlane.Manager, ranges []peerlane.Request, out *p
 	if err != nil {
 		return nil, err
 	}
-	return &savedFile{Path: c.String("save"), transferReport: report}, out.commit()
+	return &savedFile{Path: c.String("save"), transferReport: report}, out.Publish()
 }

@@ -36,12 +36,12 @@ func recv(c *cli.Context) error {
 		return err
 	}
 	defer m.manager.Close()
-	var out *pendingFile
+	var out *peerlane.File
 	if c.IsSet("save") {
-		if out, err = createPending(c.String("save")); err != nil {
+		if out, err = m.manager.Create(c.String("save"), 0o666); err != nil {
 			return err
 		}
-		defer out.discard()
+		defer out.Close()
 	}
 
 	var report *peerReport

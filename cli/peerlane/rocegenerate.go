@@ -14,6 +14,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/peerlane/peerlane/internal/pending"
 	"github.com/peerlane/peerlane/rdma/roce"
 )
 
@@ -153,12 +154,12 @@ func roceGenerate(c *cli.Context) error {
 		defer pipe.Close()
 		file, report = pipe, c.App.ErrWriter
 	} else {
-		pending, err := createPending(path)
+		out, err := pending.Create(path, 0o666)
 		if err != nil {
 			return err
 		}
-		defer pending.discard()
-		file, commit = pending, pending.commit
+		defer out.Close()
+		file, commit = out, out.Publish
 	}
 	made, err := roce.Generate(c.Context, file, traffic)
 	if err != nil {

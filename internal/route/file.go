@@ -101,7 +101,7 @@ func (f *File) open(original *os.File) error {
 		return err
 	}
 	if f.Volume.Obstacle != nil {
-		f.obstacle = &Reason{CodeStorage, f.Volume.Obstacle.Text}
+		f.obstacle = &Reason{Code: CodeStorage, Text: f.Volume.Obstacle.Text}
 	}
 	f.remark = remarkOn(f.Volume)
 	direct, err := f.reopen(flags)

@@ -198,7 +198,7 @@ func allocationsAt(pointer uintptr, size int64) (found []gpu.Allocation, err err
 func (l *layout) pin(ctx context.Context, pointer uintptr, size int64) error {
 	obstacle, err := l.site.prepare(ctx, true)
 	if obstacle != nil || err != nil {
-		l.gap = &Reason{CodeNoWindow, "the buffer has no window: peer-to-peer was not possible when it was registered"}
+		l.gap = &Reason{Code: CodeNoWindow, Text: "the buffer has no window: peer-to-peer was not possible when it was registered"}
 		return err
 	}
 	var failure error

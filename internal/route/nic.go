@@ -166,7 +166,7 @@ func (n *nic) try(means Means, g *Region) (memory *verbs.Memory, reason *Reason)
 		// Without a peer memory client, the kernel finds no pages at a GPU's addresses.
 		memory, err = n.domain.RegisterAs(g.pointer, g.Length, g.addressOf(g.pointer), g.access)
 		if _, absent := os.Stat("/sys/module/nvidia_peermem"); absent != nil && errors.Is(err, unix.EFAULT) {
-			return nil, &Reason{CodePeermem, "nvidia-peermem is not loaded"}
+			return nil, &Reason{Code: CodePeermem, Text: "nvidia-peermem is not loaded"}
 		} else if err != nil {
 			return nil, reasonf(CodePeermem, "nvidia-peermem cannot be used: %v", err)
 		}
@@ -175,7 +175,7 @@ func (n *nic) try(means Means, g *Region) (memory *verbs.Memory, reason *Reason)
 		if !whole && address == 0 {
 			return nil, g.layout.gap
 		} else if !whole {
-			return nil, &Reason{CodeNoWindow, "the region does not lie within one window, as one key needs"}
+			return nil, &Reason{Code: CodeNoWindow, Text: "the region does not lie within one window, as one key needs"}
 		}
 		if memory, err = n.domain.RegisterAs(address, g.Length, g.addressOf(address), g.access); err != nil {
 			return nil, reasonf(CodeNoWindow, "the buffer's window cannot be used: %v", err)
@@ -183,7 +183,7 @@ func (n *nic) try(means Means, g *Region) (memory *verbs.Memory, reason *Reason)
 	case MeansRelay:
 		// Receives would leave nothing for the sends that they wait for.
 		if g.layout.site.relay.limit < 3 {
-			return nil, &Reason{CodeBARFull, "the BAR had room only for a relay pool that is too small for a NIC"}
+			return nil, &Reason{Code: CodeBARFull, Text: "the BAR had room only for a relay pool that is too small for a NIC"}
 		}
 	}
 	return memory, nil

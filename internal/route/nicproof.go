@@ -133,7 +133,7 @@ func (t *nicTrial) judge(err error, what string) (*outcome, error) {
 		return passed, nil
 	case err == errWrongBytes || refused && status != verbs.Unanswered:
 		what = fmt.Sprintf(what, t.nic.NIC, t.site.device.Ordinal)
-		return &outcome{reasonf(CodeUnproven, "the proof failed: %s, by %v: %v", what, t.means, err)}, nil
+		return &outcome{failedProof("%s, by %v: %v", what, t.means, err)}, nil
 	}
 	return nil, err
 }

@@ -198,7 +198,7 @@ func (t *trial) decide(ctx context.Context, known *atomic.Pointer[outcome], test
 		t.site.proven.Store(true)
 		known.CompareAndSwap(nil, passed)
 	default:
-		known.Store(&outcome{reasonf(CodeUnproven, "the proof failed: %s GPU %d did not deliver the right bytes", what, t.site.device.Ordinal)})
+		known.Store(&outcome{failedProof("%s GPU %d did not deliver the right bytes", what, t.site.device.Ordinal)})
 	}
 	return nil
 }

@@ -42,20 +42,26 @@ func (c Code) String() string {
 type Reason struct {
 	Code Code
 	Text string
+	// ProofFailed tells a proof that ran and failed from one that could not be run.
+	ProofFailed bool
 }
 
 func reasonf(code Code, format string, args ...any) *Reason {
-	return &Reason{code, fmt.Sprintf(format, args...)}
+	return &Reason{Code: code, Text: fmt.Sprintf(format, args...)}
+}
+
+func failedProof(format string, args ...any) *Reason {
+	return &Reason{Code: CodeUnproven, Text: "the proof failed: " + fmt.Sprintf(format, args...), ProofFailed: true}
 }
 
 var (
-	byPolicy     = &Reason{CodePolicy, "the policy is staged"}
-	writesOff    = &Reason{CodeWrites, "peer-to-peer writes need policy p2p or PEERLANE_P2P_WRITES=1"}
-	hostMemory   = &Reason{CodeMemory, "the buffer is host memory"}
-	managed      = &Reason{CodeMemory, "the buffer is managed memory, which cannot be pinned"}
-	unregistered = &Reason{CodeUnregistered, "the buffer is not registered"}
-	unaligned    = &Reason{CodeUnaligned, "part of the range is not aligned for direct I/O"}
-	holes        = &Reason{CodeHoles, "the file has holes, which the CPU fills with zeros in place of the drive"}
+	byPolicy     = &Reason{Code: CodePolicy, Text: "the policy is staged"}
+	writesOff    = &Reason{Code: CodeWrites, Text: "peer-to-peer writes need policy p2p or PEERLANE_P2P_WRITES=1"}
+	hostMemory   = &Reason{Code: CodeMemory, Text: "the buffer is host memory"}
+	managed      = &Reason{Code: CodeMemory, Text: "the buffer is managed memory, which cannot be pinned"}
+	unregistered = &Reason{Code: CodeUnregistered, Text: "the buffer is not registered"}
+	unaligned    = &Reason{Code: CodeUnaligned, Text: "part of the range is not aligned for direct I/O"}
+	holes        = &Reason{Code: CodeHoles, Text: "the file has holes, which the CPU fills with zeros in place of the drive"}
 )
 
 func noGPUDirect(device *gpu.Device) *Reason {
@@ -132,4 +138,10 @@ func (t *Tally) count(route dmaplan.Route, cause dmaplan.Cause, bytes int64) {
 	if route == dmaplan.Relay && cause == dmaplan.NoWindow {
 		t.gapBytes += bytes
 	}
+}
+
+// after returns the reason with some words before its text.
+func (r Reason) after(words string) *Reason {
+	r.Text = words + r.Text
+	return &r
 }

@@ -118,11 +118,11 @@ func (n *nic) admit(ctx context.Context, g *Region) (err error) {
 	switch {
 	case g.Means == MeansStaged && onlyPeer:
 	case g.ring:
-		reason = reasonf(reason.Code, "a ring needs memory that the NIC reaches directly, but %s", reason.Text)
+		reason = reason.after("a ring needs memory that the NIC reaches directly, but ")
 	case n.borrowed:
-		reason = reasonf(reason.Code, "a program's own verbs need memory that the NIC reaches directly, but %s", reason.Text)
+		reason = reason.after("a program's own verbs need memory that the NIC reaches directly, but ")
 	case g.access != 0:
-		reason = reasonf(reason.Code, "a peer can read or write only memory that the NIC reaches directly, but %s", reason.Text)
+		reason = reason.after("a peer can read or write only memory that the NIC reaches directly, but ")
 	default:
 		return nil
 	}

@@ -173,7 +173,7 @@ func (s *site) makeRelay(ctx context.Context) (obstacle *Reason) {
 		module.Close()
 	}
 	if err != nil {
-		return &Reason{CodeModule, err.Error()}
+		return &Reason{Code: CodeModule, Text: err.Error()}
 	}
 	for _, size := range relaySizes {
 		if err = s.tryRelay(ctx, size); !errors.Is(err, gpu.ErrBARFull) && !errors.Is(err, gpu.ErrOutOfMemory) {

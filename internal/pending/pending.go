@@ -1,0 +1,158 @@
+// Package pending makes files that appear under their name whole or not at all.
+package pending
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// File is output that has not been published yet. Until then it has no name, so
+// not even a kill leaves part of it behind, except on file systems without O_TMPFILE.
+type File struct {
+	*os.File
+	path      string
+	temporary string
+	named     bool // temporary exists
+}
+
+// Create starts a file that is to appear at path, with the permissions perm less
+// the umask. If it is to replace a file, it takes that one's attributes instead.
+func Create(path string, perm fs.FileMode) (*File, error) {
+	f, err := create(path, perm)
+	if err != nil {
+		return nil, &fs.PathError{Op: "create", Path: path, Err: err}
+	}
+	return f, nil
+}
+
+func create(name string, perm fs.FileMode) (*File, error) {
+	path, err := resolve(name)
+	if err != nil {
+		return nil, err
+	}
+	var old unix.Stat_t
+	err = unix.Stat(path, &old)
+	replaces := err == nil
+	switch {
+	case err == unix.ENOENT:
+	case err != nil:
+		return nil, err
+	case old.Mode&unix.S_IFMT != unix.S_IFREG:
+		return nil, errNotRegular
+	default:
+		// Renaming would get round a file's write protection.
+		if err := unix.Faccessat(unix.AT_FDCWD, path, unix.W_OK, unix.AT_EACCESS); err != nil {
+			return nil, err
+		}
+		perm = 0o600 // so that nobody opens it before it has the old file's
+	}
+
+	f := &File{path: path, temporary: filepath.Join(filepath.Dir(path), ".peerlane-"+rand.Text())}
+	fd, err := unix.Open(filepath.Dir(path), unix.O_TMPFILE|unix.O_RDWR|unix.O_CLOEXEC, uint32(perm.Perm()))
+	if err == unix.EOPNOTSUPP {
+		fd, err = unix.Open(f.temporary, unix.O_CREAT|unix.O_EXCL|unix.O_RDWR|unix.O_CLOEXEC, uint32(perm.Perm()))
+		f.named = err == nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	if f.File = os.NewFile(uintptr(fd), name); replaces {
+		if err := inherit(fd, path, &old); err != nil {
+			_ = f.Close()
+			return nil, err
+		}
+	}
+	return f, nil
+}
+
+type invalid string
+
+func (e invalid) Error() string { return string(e) }
+func (e invalid) Unwrap() error { return fs.ErrInvalid }
+
+const errNotRegular = invalid("it exists and is not a regular file")
+
+// resolve returns the absolute name of what open(2) would create or write at
+// path: through symbolic links, even one whose target does not exist yet.
+func resolve(path string) (string, error) {
+	for range 40 { // Linux's own limit
+		dir, base := filepath.Split(path)
+		if path == "" {
+			return "", unix.ENOENT
+		} else if base == "" {
+			return "", unix.EISDIR
+		}
+		if !filepath.IsAbs(dir) {
+			working, err := os.Getwd()
+			if err != nil {
+				return "", err
+			}
+			dir = working + "/" + dir // not cleaned: ".." after a link is the target's parent
+		}
+		dir, err := filepath.EvalSymlinks(dir)
+		if failure, ok := errors.AsType[*fs.PathError](err); ok {
+			return "", failure.Err
+		} else if err != nil {
+			return "", err
+		}
+		target, err := os.Readlink(filepath.Join(dir, base))
+		if err != nil {
+			return filepath.Join(dir, base), nil
+		}
+		if path = target; !filepath.IsAbs(target) {
+			path = dir + "/" + target
+		}
+	}
+	return "", unix.ELOOP
+}
+
+// Unnamed reports whether the file is in no directory, so that no other program can open it.
+func (f *File) Unnamed() bool { return !f.named }
+
+// Publish makes the file durable and gives it its name. It stays open.
+func (f *File) Publish() error {
+	if err := f.Sync(); err != nil {
+		return err
+	}
+	if err := f.link(); err != nil {
+		return &fs.PathError{Op: "publish", Path: f.Name(), Err: err}
+	}
+	directory, err := os.Open(filepath.Dir(f.path))
+	if err != nil {
+		// It may be writable and not readable. Its file system can still be flushed.
+		return os.NewSyscallError("syncfs", unix.Syncfs(int(f.Fd())))
+	}
+	defer directory.Close()
+	return directory.Sync()
+}
+
+func (f *File) link() error {
+	if !f.named {
+		self := fmt.Sprintf("/proc/self/fd/%d", f.Fd())
+		// A link cannot replace a file. Only then is a second name needed, for a moment.
+		if err := unix.Linkat(unix.AT_FDCWD, self, unix.AT_FDCWD, f.path, unix.AT_SYMLINK_FOLLOW); err != unix.EEXIST {
+			return err
+		}
+		if err := unix.Linkat(unix.AT_FDCWD, self, unix.AT_FDCWD, f.temporary, unix.AT_SYMLINK_FOLLOW); err != nil {
+			return err
+		}
+	}
+	err := unix.Rename(f.temporary, f.path)
+	f.named = err != nil
+	return err
+}
+
+// Close closes the file, and discards it unless it has been published.
+func (f *File) Close() error {
+	err := f.File.Close()
+	if f.named {
+		f.named, err = false, errors.Join(err, os.Remove(f.temporary))
+	}
+	return err
+}
