@@ -6,6 +6,7 @@
 #ifndef PEERLANE_COMPAT_H
 #define PEERLANE_COMPAT_H
 
+#include <linux/memory_hotplug.h>
 #include <linux/memremap.h>
 #include <linux/mm.h>
 
@@ -20,6 +21,27 @@
 #ifndef CONFIG_INTERVAL_TREE
 #error "peerlane needs a kernel built with CONFIG_INTERVAL_TREE"
 #endif
+
+/*
+ * The last physical address that memremap_pages may be given.
+ *
+ * KASLR can cut the direct map and the vmemmap to the size of RAM plus 10 TiB.
+ * Some kernels then go on admitting all that the CPU can address, and map it
+ * over whatever comes next: vmalloc's space after the direct map, and the CPU
+ * entry area after the vmemmap. No probe can tell which, so all are bounded.
+ */
+static inline u64 pl_last_mappable_address(void)
+{
+	u64 last = mhp_get_pluggable_range(true).end;
+#ifdef CONFIG_X86_64
+	u64 direct_map_bytes = VMALLOC_START - PAGE_OFFSET;
+	u64 vmemmap_pages = (CPU_ENTRY_AREA_BASE - VMEMMAP_START) / sizeof(struct page);
+
+	last = min(last, direct_map_bytes - 1);
+	last = min(last, PFN_PHYS(vmemmap_pages) - 1);
+#endif
+	return last;
+}
 
 #if !defined(PEERLANE_PROBE) || defined(PROBE_VM_FLAGS_MOD)
 static inline void pl_vm_flags_mod(struct vm_area_struct *vma, vm_flags_t set, vm_flags_t clear)

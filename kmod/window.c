@@ -7,7 +7,6 @@
 #include "peerlane.h"
 
 #include <linux/bsearch.h>
-#include <linux/memory_hotplug.h>
 #include <linux/sched/signal.h>
 #include <linux/sort.h>
 
@@ -26,7 +25,7 @@ static int add_block(struct pl_pin *pin, u64 offset, phys_addr_t address)
 	enum pl_cache cache;
 	int err;
 
-	if (address + PEERLANE_BLOCK_SIZE - 1 > mhp_get_pluggable_range(true).end)
+	if (address + PEERLANE_BLOCK_SIZE - 1 > pl_last_mappable_address())
 		return -ERANGE;
 	/* memremap_pages checks only a range's two ends, and answers with a WARN. */
 	if (has_pagemap(address)) {

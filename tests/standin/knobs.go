@@ -24,6 +24,8 @@ const (
 	KillCaller     Knob = "kill_caller"
 	Pagemap        Knob = "pagemap"
 	BusOffset      Knob = "bus_offset"
+	BARAddress     Knob = "bar_address"
+	PluggableEnd   Knob = "pluggable_end"
 	Resetting      Knob = "resetting"
 )
 
@@ -111,6 +113,22 @@ func PinsEver(t testing.TB) int { return count(t, "pins_ever") }
 
 // References counts the references to the first GPU's PCI device.
 func References(t testing.TB) int { return count(t, "references") }
+
+// A KernelMap holds the virtual addresses at which the kernel's regions begin in this boot.
+type KernelMap struct {
+	DirectMap, Vmalloc, Vmemmap uint64
+	// PageStruct is the size of a struct page, of which the vmemmap is an array.
+	PageStruct uint64
+}
+
+// ReadKernelMap needs root in the rig.
+func ReadKernelMap(t testing.TB) (m KernelMap) {
+	t.Helper()
+	if _, err := fmt.Sscan(readParameter(t, "kernel_map"), &m.DirectMap, &m.Vmalloc, &m.Vmemmap, &m.PageStruct); err != nil {
+		t.Fatal(err)
+	}
+	return m
+}
 
 // FailCall runs f while the kernel's call instruction at an address, after some
 // passes, yields a result and calls nothing. It returns how often that happened.

@@ -4,6 +4,7 @@ package module
 
 import (
 	"encoding/json"
+	"math"
 	"os/exec"
 	"strings"
 	"testing"
@@ -71,4 +72,57 @@ func TestBusOffsetIsRefused(t *testing.T) {
 	wantErrno(t, "PIN without a window", d.tryPin(m.address, chunk), unix.EADDRNOTAVAIL)
 	wantDiagnosis(t, "bar-offset", "the host bridge offsets the GPU's bus addresses")
 	balanced("the refusal")
+}
+
+// mappableEnd is the first block whose direct map would lie in vmalloc's space,
+// or whose struct pages would lie in the CPU entry area.
+func mappableEnd(t *testing.T) uint64 {
+	const cpuEntryArea = 0xffff_fe00_0000_0000
+	m := standin.ReadKernelMap(t)
+	return min(m.Vmalloc-m.DirectMap, (cpuEntryArea-m.Vmemmap)/m.PageStruct*page) &^ (block - 1)
+}
+
+// Debian's kernels know where their direct map ends. Here they are made to admit any address,
+// like those that do not.
+func TestBlockBeyondDirectMapIsRefused(t *testing.T) {
+	d := openDevice(t)
+	m, end := allocate(t, block), mappableEnd(t)
+	offset := uint64(m.extents()[0].Offset)
+	// A block that is admitted gets no further than its reservation, since nothing is at its address.
+	reserve := callSites(t, "arch_io_reserve_memtype_wc")
+	if len(reserve) != 1 {
+		t.Fatal("the module reserves cache types in ", reserve)
+	}
+	reserves := func(t *testing.T, f func()) bool { return reserve[0].failing(t, -int(unix.ENOMEM), 0, f) }
+	balanced := d.audit()
+	for _, c := range []struct {
+		name                  string
+		address, pluggableEnd uint64
+		want                  unix.Errno
+	}{
+		{"the last block within", end - block, math.MaxUint64, unix.ENOMEM},
+		{"the first block beyond", end, math.MaxUint64, unix.ERANGE},
+		{"a direct address that wraps around", 1 << 62, math.MaxUint64, unix.ERANGE},
+		{"the last block that the kernel admits", 1<<40 - block, 1<<40 - 1, unix.ENOMEM},
+		{"one byte more than the kernel admits", 1<<40 - block, 1<<40 - 2, unix.ERANGE},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			standin.Set(t, standin.BARAddress, c.address-offset)
+			standin.Set(t, standin.PluggableEnd, c.pluggableEnd)
+			var err error
+			reserved := reserves(t, func() { err = d.tryPin(m.address, block) })
+			wantErrno(t, "PIN", err, c.want)
+			if reserved && c.want == unix.ERANGE {
+				t.Errorf("PIN went on to reserve the block at %#x", c.address)
+			}
+		})
+		balanced(c.name)
+	}
+
+	standin.Set(t, standin.BARAddress, end)
+	standin.Set(t, standin.PluggableEnd, uint64(math.MaxUint64))
+	if reserves(t, func() { wantDiagnosis(t, "bar-beyond-direct-map", "direct map") }) {
+		t.Error("doctor's trial pin went on to reserve a block")
+	}
+	balanced("doctor's trial pin")
 }

@@ -116,6 +116,68 @@ static void bus_offset_undo(void)
 
 FAULT(bus_offset);
 
+/* Another address for the first GPU's BAR, in its resource and in new pins. No device moves. */
+static struct gpu *moved;
+
+static void place_bar(u64 start)
+{
+	struct resource *bar = &moved->pdev->resource[MEMORY_BAR];
+
+	bar->end = start + resource_size(bar) - 1;
+	bar->start = start;
+}
+
+static int bar_address_apply(const char *text)
+{
+	u64 start;
+
+	if (kstrtoull(text, 10, &start) || !IS_ALIGNED(start, STANDIN_BLOCK))
+		return -EINVAL;
+	mutex_lock(&standin_lock);
+	moved = standin_gpu_at(0);
+	mutex_unlock(&standin_lock);
+	if (!moved)
+		return -ENODEV;
+	place_bar(start);
+	return 0;
+}
+
+static void bar_address_undo(void)
+{
+	place_bar(moved->base);
+}
+
+FAULT(bar_address);
+
+/* Changes the last address that memory hot-plug believes it can map. */
+static struct kretprobe pluggable_probe;
+static u64 pluggable_end;
+
+static int after_pluggable_range(struct kretprobe_instance *instance, struct pt_regs *regs)
+{
+	/* The second word of the struct range that is returned. */
+	regs->dx = pluggable_end;
+	return 0;
+}
+
+static int pluggable_end_apply(const char *text)
+{
+	if (kstrtoull(text, 10, &pluggable_end))
+		return -EINVAL;
+	pluggable_probe = (struct kretprobe){
+		.kp.symbol_name = "mhp_get_pluggable_range",
+		.handler = after_pluggable_range,
+	};
+	return register_kretprobe(&pluggable_probe);
+}
+
+static void pluggable_end_undo(void)
+{
+	unregister_kretprobe(&pluggable_probe);
+}
+
+FAULT(pluggable_end);
+
 /* Keeps users out of a PCI function's configuration space, as a reset does. */
 static struct pci_dev *locked;
 
@@ -200,6 +262,8 @@ void standin_drop_faults(void)
 {
 	fault_clear(&pagemap_fault);
 	fault_clear(&bus_offset_fault);
+	fault_clear(&bar_address_fault);
+	fault_clear(&pluggable_end_fault);
 	fault_clear(&resetting_fault);
 	fault_clear(&fail_call_fault);
 }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Module parameters. Each accepts what reading it gave, so a test can restore it. */
 #include <linux/io.h>
+#include <linux/mm.h>
 #include <linux/module.h>
 #include <linux/string.h>
 
@@ -157,3 +158,13 @@ static int references_get(char *text, const struct kernel_param *kp)
 
 static const struct kernel_param_ops references_ops = { .get = references_get };
 module_param_cb(references, &references_ops, NULL, 0444);
+
+/* Where this boot put the kernel's regions, and the size of a struct page. */
+static int kernel_map_get(char *text, const struct kernel_param *kp)
+{
+	return sprintf(text, "%lu %lu %lu %zu\n", PAGE_OFFSET, VMALLOC_START, VMEMMAP_START,
+		       sizeof(struct page));
+}
+
+static const struct kernel_param_ops kernel_map_ops = { .get = kernel_map_get };
+module_param_cb(kernel_map, &kernel_map_ops, NULL, 0400);

@@ -80,7 +80,7 @@ static void spoil(struct pin *pin, enum nonsense nonsense)
 	case NO_TABLE:
 		break;
 	case OUTSIDE:
-		*last = gpu->base + gpu->pages * STANDIN_PAGE;
+		*last = pci_resource_end(gpu->pdev, MEMORY_BAR) + 1;
 		break;
 	case TOO_FEW:
 		pin->table.pages[--pin->table.entries] = NULL;
@@ -125,6 +125,7 @@ static void fill_table(struct pin *pin, const u32 *pages)
 {
 	struct nvidia_p2p_page_table *table = &pin->table;
 	struct gpu *gpu = pin->allocation->gpu;
+	u64 bar = pci_resource_start(gpu->pdev, MEMORY_BAR);
 	bool old = READ_ONCE(standin_knobs.table_version) == TABLE_1_2;
 	u32 i;
 
@@ -137,7 +138,7 @@ static void fill_table(struct pin *pin, const u32 *pages)
 	for (i = 0; i < pin->count; i++) {
 		/* The real entries are allocated one by one, so they form no array. */
 		table->pages[i] = &pin->pages[pin->count - 1 - i];
-		table->pages[i]->physical_address = gpu->base + pages[pin->first + i] * STANDIN_PAGE;
+		table->pages[i]->physical_address = bar + pages[pin->first + i] * STANDIN_PAGE;
 	}
 	spoil(pin, READ_ONCE(standin_knobs.nonsense));
 }
