@@ -14,6 +14,10 @@ import (
 // device, or without a port that suits.
 var ErrNoNIC = verbs.ErrNoNIC
 
+// ErrNoLibrary matches those of them that mean that libibverbs is missing or
+// too old, or that a library which it needs is.
+var ErrNoLibrary = verbs.ErrNoLibrary
+
 // Device is an RDMA NIC.
 type Device struct {
 	// Name is the kernel's, such as "mlx5_0".

@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -132,7 +131,7 @@ func (f *forecaster) examine(ctx context.Context, p *pathFacts) error {
 		forecast := Forecast{GPU: g.ordinal, Address: g.Address, Route: routeUnknown, Proof: proofNotRun, Reasons: []string{}}
 		if length > 0 {
 			result, err := f.plan(ctx, g.ordinal, file, length, pieces)
-			forecast.conclude(result, err, len(pieces), len(p.Drives))
+			forecast.conclude(result.Routes, result.Reasons(), err, len(pieces), len(p.Drives))
 		}
 		p.Forecasts = append(p.Forecasts, forecast)
 	}
@@ -176,28 +175,27 @@ func (f *forecaster) plan(ctx context.Context, ordinal int, file *peerlane.File,
 }
 
 // conclude reads a plan's outcome, for a file that has data on some of its drives.
-func (f *Forecast) conclude(result peerlane.Result, err error, some, drives int) {
+func (f *Forecast) conclude(routes peerlane.Routes, reasons []peerlane.Reason, err error, some, drives int) {
 	var most int64
-	for route, bytes := range result.Routes.All {
+	for route, bytes := range routes.All {
 		if bytes > most {
 			f.Route, most = string(route), bytes
 		}
 	}
-	for _, reason := range result.Reasons() {
-		f.Reasons = append(f.Reasons, reason.Text)
+	if reason, refused := peerlane.Obstacle(err); refused {
+		f.Route, reasons = routeRefused, []peerlane.Reason{reason}
+	} else if err != nil {
+		f.Route, reasons = routeFailed, []peerlane.Reason{{Text: bare(err).Error()}}
 	}
-	if err != nil {
-		f.Route, f.Reasons = routeFailed, []string{strings.TrimPrefix(bare(err).Error(), peerlane.ErrNoPeerToPeer.Error()+": ")}
-		if errors.Is(err, peerlane.ErrNoPeerToPeer) {
-			f.Route = routeRefused
-		}
+	for _, reason := range reasons {
+		f.Reasons = append(f.Reasons, reason.Text)
 	}
 	switch peer := f.Route == string(peerlane.Direct) || f.Route == string(peerlane.Relay); {
 	case peer && some == drives:
 		f.Proof = proofPassed
 	case peer && some > 0:
 		f.Proof = proofPartial
-	case len(f.Reasons) > 0 && strings.HasPrefix(f.Reasons[0], "the proof failed"):
+	case slices.ContainsFunc(reasons, func(r peerlane.Reason) bool { return r.ProofFailed }):
 		f.Proof = proofFailed
 	}
 }

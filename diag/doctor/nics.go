@@ -53,8 +53,7 @@ func (f *facts) hasRDMA() bool {
 func (e *exam) checkVerbs() {
 	type fault struct{ code, problem, fix string }
 	install := e.byFamily("sudo apt install libibverbs1 ibverbs-providers", "sudo dnf install libibverbs")
-	// Only the loader's complaint names the library's file.
-	noLibrary := e.verbsErr != nil && strings.Contains(e.verbsErr.Error(), "libibverbs.so")
+	noLibrary := errors.Is(e.verbsErr, rdma.ErrNoLibrary)
 	if noLibrary {
 		e.add(Warning, Software, "verbs-library", "libibverbs", sentence("No NIC can be used without it: "+e.verbsErr.Error()), install)
 	}

@@ -1,7 +1,6 @@
 package doctor
 
 import (
-	"errors"
 	"fmt"
 	"net/netip"
 	"testing"
@@ -44,7 +43,7 @@ func (s *scene) registers(means peerlane.Means, code string, err error) *nicFact
 }
 
 func init() {
-	noLibrary := errors.New("libibverbs.so.1: cannot open shared object file")
+	noLibrary := reworded{"libnl-3.so.200: cannot open shared object file", rdma.ErrNoLibrary}
 	for name, c := range map[string]ruleCase{
 		"healthy":                 {"", func(s *scene) { s.registers(peerlane.MeansWindow, "other", nil) }, ""},
 		"on InfiniBand":           {"", func(s *scene) { p := s.port(); p.Ethernet, p.GIDs = false, nil }, ""},
@@ -62,6 +61,8 @@ func init() {
 		"no library":  {"warning software verbs-library", func(s *scene) { s.hiddenNIC(nil); s.verbsErr = noLibrary }, "apt install libibverbs1"},
 		"no provider": {"warning software verbs-provider", func(s *scene) { s.nic(); s.hiddenNIC(nil) }, "mlx5_1\n"},
 		"no uverbs":   {"warning software verbs-module", func(s *scene) { s.hiddenNIC(nil).node = "" }, "modprobe ib_uverbs"},
+		"no provider, in the loader's words": {"warning software verbs-provider",
+			func(s *scene) { s.hiddenNIC(nil); s.verbsErr = reworded{"libibverbs.so.1 shows none", rdma.ErrNoNIC} }, ""},
 		"bare container": {"warning software verbs-library, warning software verbs-device-missing",
 			func(s *scene) { s.hiddenNIC(unix.ENOENT); s.hiddenNIC(unix.ENOENT); s.verbsErr = noLibrary }, ""},
 		"closed file":   {"warning software verbs-forbidden", func(s *scene) { n := s.nic(); n.nodeErr, n.Problem = unix.EACCES, "x" }, "chmod 0666"},
@@ -108,4 +109,9 @@ func TestNICsFromFiles(t *testing.T) {
 	if got != want {
 		t.Error(got)
 	}
+}
+
+// refusedUnproven is policy p2p's answer to a path whose proof failed, or could not be run.
+func refusedUnproven(text string, failed bool) error {
+	return route.Refusal{Reason: &route.Reason{Code: route.CodeUnproven, Text: text, ProofFailed: failed}}
 }

@@ -21,9 +21,12 @@ import (
 // ErrNoNIC matches the lack of the library, or of a device.
 var ErrNoNIC = errors.New("no usable RDMA device")
 
+// ErrNoLibrary matches the failure to load the library, and is an [ErrNoNIC].
+var ErrNoLibrary = fmt.Errorf("%w: libibverbs cannot be loaded", ErrNoNIC)
+
 var load = sync.OnceValue(func() error {
 	if problem := C.pl_verbs_load(); problem != nil {
-		return fmt.Errorf("%w: %s", ErrNoNIC, C.GoString(problem))
+		return fmt.Errorf("%w: %s", ErrNoLibrary, C.GoString(problem))
 	}
 	return nil
 })
