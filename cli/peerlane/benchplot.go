@@ -11,6 +11,7 @@ import (
 
 	"github.com/peerlane/peerlane"
 	"github.com/peerlane/peerlane/diag/bench"
+	"github.com/peerlane/peerlane/internal/display"
 )
 
 const (
@@ -51,7 +52,7 @@ func plotSweep(o bench.Options, points []bench.Point) []byte {
 	slices.Sort(p.blocks)
 	p.routes, p.blocks = slices.Compact(p.routes), slices.Compact(p.blocks)
 	var notes []string
-	for _, note := range append([]string{printable(strings.Join(o.Paths, ", "))}, sweepNotes(points)...) {
+	for _, note := range append([]string{display.Printable(strings.Join(o.Paths, ", "))}, sweepNotes(points)...) {
 		notes = append(notes, noteLine.FindAllString(note, -1)...)
 	}
 
@@ -110,12 +111,12 @@ func (p *plot) panel(left float64, title string, withLimits bool, value func(*be
 	p.label(left, panelTop-12, `font-weight="bold"`, title)
 	for i := 0.0; i <= steps; i++ {
 		fmt.Fprintf(p, `<path d="M%g %.1fh%g" stroke="#dddddd"/>`+"\n", left, y(i*step), panelWidth)
-		p.label(left-8, y(i*step)+4, `text-anchor="end"`, threeDigits(i*step))
+		p.label(left-8, y(i*step)+4, `text-anchor="end"`, display.ThreeDigits(i*step))
 	}
 	free := 0.0
 	for _, block := range p.blocks {
 		if x(block) >= free {
-			p.label(x(block), panelTop+panelHeight+20, `text-anchor="middle"`, humanSize(block))
+			p.label(x(block), panelTop+panelHeight+20, `text-anchor="middle"`, display.Size(block))
 			free = x(block) + 54
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/peerlane/peerlane/diag/bench"
+	"github.com/peerlane/peerlane/internal/display"
 )
 
 const benchService = "bench rdma"
@@ -104,21 +105,21 @@ func printBenchRDMA(c *cli.Context, r *bench.RDMAResult) error {
 		return printJSON(c, r)
 	}
 	out := bufio.NewWriter(c.App.Writer)
-	fmt.Fprintf(out, "%d %ss of %s at depth %d in %s, with %s\n", r.Messages, r.Op, humanSize(r.Size), r.Depth, humanSeconds(r.Seconds), memoryName(r.GPU))
+	fmt.Fprintf(out, "%d %ss of %s at depth %d in %s, with %s\n", r.Messages, r.Op, display.Size(r.Size), r.Depth, display.Seconds(r.Seconds), memoryName(r.GPU))
 	if l := r.Latency; l != nil {
 		fmt.Fprintf(out, "  latency  mean %s, p50 %s, p99 %s, p99.9 %s, max %s; %s\n",
-			humanSeconds(l.Mean), humanSeconds(l.P50), humanSeconds(l.P99), humanSeconds(l.P999), humanSeconds(l.Max),
+			display.Seconds(l.Mean), display.Seconds(l.P50), display.Seconds(l.P99), display.Seconds(l.P999), display.Seconds(l.Max),
 			map[bool]string{true: "half a round trip", false: "a whole round trip"}[r.Halved])
 	} else {
 		fmt.Fprintf(out, "  speed    %s Gb/s, %s MiB/s, %.0f messages/s\n",
-			threeDigits(r.BytesPerSecond*8/1e9), threeDigits(r.BytesPerSecond/(1<<20)), r.MessagesPerSecond)
+			display.ThreeDigits(r.BytesPerSecond*8/1e9), display.ThreeDigits(r.BytesPerSecond/(1<<20)), r.MessagesPerSecond)
 	}
-	fmt.Fprintf(out, "  CPU      %s s, %d allocations\n", threeDigits(r.CPUSeconds), r.Allocations)
+	fmt.Fprintf(out, "  CPU      %s s, %d allocations\n", display.ThreeDigits(r.CPUSeconds), r.Allocations)
 	for route, bytes := range r.Routes.All {
-		fmt.Fprintf(out, "  %-8s %s\n", route, humanSize(bytes))
+		fmt.Fprintf(out, "  %-8s %s\n", route, display.Size(bytes))
 	}
 	for _, reason := range r.Reasons {
-		fmt.Fprintf(out, "           %s\n", printable(reason))
+		fmt.Fprintf(out, "           %s\n", display.Printable(reason))
 	}
 	printPath(out, r.Path, r.QueuePairs, r.Registration, r.RegistrationReasons, r.Reasons)
 	return out.Flush()

@@ -3,33 +3,15 @@ package main
 import (
 	"bufio"
 	"fmt"
-	"io"
 	"slices"
-	"strconv"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/peerlane/peerlane"
 	"github.com/peerlane/peerlane/diag/bench"
+	"github.com/peerlane/peerlane/internal/display"
 )
-
-// threeDigits rounds for display, and never to an exponent.
-func threeDigits(value float64) string {
-	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(value, 'g', 3, 64), 64)
-	return strconv.FormatFloat(rounded, 'f', -1, 64)
-}
-
-func humanSeconds(seconds float64) string {
-	switch {
-	case seconds < 1e-3:
-		return threeDigits(seconds*1e6) + " µs"
-	case seconds < 1:
-		return threeDigits(seconds*1e3) + " ms"
-	}
-	return threeDigits(seconds) + " s"
-}
 
 func workload(write, random bool) string {
 	return map[bool]string{false: "sequential", true: "random"}[random] + map[bool]string{false: " reads", true: " writes"}[write]
@@ -40,7 +22,7 @@ func linkLimit(r *bench.Result) string {
 	if r.LimitBytesPerSecond == nil {
 		return "unknown"
 	}
-	return threeDigits(*r.LimitBytesPerSecond / 1e9)
+	return display.ThreeDigits(*r.LimitBytesPerSecond / 1e9)
 }
 
 func printBench(c *cli.Context, r *bench.Result) error {
@@ -48,29 +30,29 @@ func printBench(c *cli.Context, r *bench.Result) error {
 		return printJSON(c, r)
 	}
 	out := bufio.NewWriter(c.App.Writer)
-	fmt.Fprintf(out, "%s of %s at depth %d, for %s\n", workload(r.Write, r.Random), humanSize(r.Block), r.Depth, humanSeconds(r.Seconds))
+	fmt.Fprintf(out, "%s of %s at depth %d, for %s\n", workload(r.Write, r.Random), display.Size(r.Block), r.Depth, display.Seconds(r.Seconds))
 	limit := "the path's limit is unknown"
 	if r.LimitBytesPerSecond != nil {
 		limit = fmt.Sprintf("%.0f%% of the path's %s GB/s", 100*r.BytesPerSecond / *r.LimitBytesPerSecond, linkLimit(r))
 	}
-	fmt.Fprintf(out, "  speed    %s GB/s, %.0f IOPS; %s\n", threeDigits(r.BytesPerSecond/1e9), r.IOPS, limit)
+	fmt.Fprintf(out, "  speed    %s GB/s, %.0f IOPS; %s\n", display.ThreeDigits(r.BytesPerSecond/1e9), r.IOPS, limit)
 	l := r.Latency
 	fmt.Fprintf(out, "  latency  mean %s, p50 %s, p90 %s, p99 %s, p99.9 %s, max %s\n",
-		humanSeconds(l.Mean), humanSeconds(l.P50), humanSeconds(l.P90), humanSeconds(l.P99), humanSeconds(l.P999), humanSeconds(l.Max))
-	fmt.Fprintf(out, "  CPU      %s s, %s s per GiB\n", threeDigits(r.CPUSeconds), threeDigits(r.CPUSecondsPerGiB))
+		display.Seconds(l.Mean), display.Seconds(l.P50), display.Seconds(l.P90), display.Seconds(l.P99), display.Seconds(l.P999), display.Seconds(l.Max))
+	fmt.Fprintf(out, "  CPU      %s s, %s s per GiB\n", display.ThreeDigits(r.CPUSeconds), display.ThreeDigits(r.CPUSecondsPerGiB))
 	for route, bytes := range r.Routes.All {
-		fmt.Fprintf(out, "  %-8s %s\n", route, humanSize(bytes))
+		fmt.Fprintf(out, "  %-8s %s\n", route, display.Size(bytes))
 		for _, reason := range r.StepDowns {
 			if reason.Route == route {
-				fmt.Fprintf(out, "           %s\n", printable(reason.Text))
+				fmt.Fprintf(out, "           %s\n", display.Printable(reason.Text))
 			}
 		}
 	}
 	for _, file := range r.Files {
-		fmt.Fprintf(out, "  file     %s, %s: %s GB/s\n", printable(file.Path), memoryName(file.GPU), threeDigits(file.BytesPerSecond/1e9))
+		fmt.Fprintf(out, "  file     %s, %s: %s GB/s\n", display.Printable(file.Path), memoryName(file.GPU), display.ThreeDigits(file.BytesPerSecond/1e9))
 	}
 	for _, warning := range r.Warnings {
-		fmt.Fprintln(out, "warning:", printable(warning))
+		fmt.Fprintln(out, "warning:", display.Printable(warning))
 	}
 	return out.Flush()
 }
@@ -96,17 +78,16 @@ func printSweep(c *cli.Context, o bench.Options, points []bench.Point) error {
 		return printJSON(c, map[string]any{"runs": runs})
 	}
 	out := bufio.NewWriter(c.App.Writer)
-	fmt.Fprintf(out, "%s at depth %d\n", workload(o.Write, o.Random), o.Depth)
-	printSweepTable(out, points)
+	fmt.Fprintf(out, "%s at depth %d\n%s", workload(o.Write, o.Random), o.Depth, sweepTable(points))
 	for _, note := range sweepNotes(points) {
 		fmt.Fprintln(out, note)
 	}
 	return out.Flush()
 }
 
-func printSweepTable(out io.Writer, points []bench.Point) {
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', tabwriter.AlignRight)
-	heading := "route\tblock\tGB/s\tlimit\tIOPS\tp50\tp99\tp99.9\tCPU s/GiB\t  bytes\n"
+func sweepTable(points []bench.Point) *display.Table {
+	table := display.NewTable("route", "block", "GB/s", "limit", "IOPS", "p50", "p99", "p99.9", "CPU s/GiB", "bytes")
+	table.Right = []int{1, 2, 3, 4, 5, 6, 7, 8}
 	for _, p := range points {
 		r := p.Result
 		if r == nil {
@@ -114,21 +95,20 @@ func printSweepTable(out io.Writer, points []bench.Point) {
 		}
 		var routes []string
 		for route, bytes := range r.Routes.All {
-			routes = append(routes, humanSize(bytes)+" "+string(route))
+			routes = append(routes, display.Size(bytes)+" "+string(route))
 		}
-		fmt.Fprintf(table, "%s%s\t%s\t%s\t%s\t%.0f\t%s\t%s\t%s\t%s\t  %s\n", heading, p.Route, humanSize(p.Block),
-			threeDigits(r.BytesPerSecond/1e9), linkLimit(r), r.IOPS, humanSeconds(r.Latency.P50), humanSeconds(r.Latency.P99),
-			humanSeconds(r.Latency.P999), threeDigits(r.CPUSecondsPerGiB), strings.Join(routes, ", "))
-		heading = ""
+		table.Add(p.Route, display.Size(p.Block), display.ThreeDigits(r.BytesPerSecond/1e9), linkLimit(r), fmt.Sprintf("%.0f", r.IOPS),
+			display.Seconds(r.Latency.P50), display.Seconds(r.Latency.P99), display.Seconds(r.Latency.P999),
+			display.ThreeDigits(r.CPUSecondsPerGiB), strings.Join(routes, ", "))
 	}
-	table.Flush()
+	return table
 }
 
 // sweepNotes gives each reason and warning once. It leaves out the step down
 // that a route was measured by.
 func sweepNotes(points []bench.Point) (notes []string) {
 	note := func(text string) {
-		if text = printable(text); !slices.Contains(notes, text) {
+		if text = display.Printable(text); !slices.Contains(notes, text) {
 			notes = append(notes, text)
 		}
 	}
@@ -138,7 +118,7 @@ func sweepNotes(points []bench.Point) (notes []string) {
 			if slices.ContainsFunc(points, func(q bench.Point) bool {
 				return q.Route == p.Route && (q.Err == nil || q.Err.Error() != p.Err.Error())
 			}) {
-				what += " at " + humanSize(p.Block)
+				what += " at " + display.Size(p.Block)
 			}
 			note(fmt.Sprintf("%s: not run: %v", what, p.Err))
 			continue

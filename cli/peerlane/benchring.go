@@ -14,6 +14,7 @@ import (
 
 	"github.com/peerlane/peerlane"
 	"github.com/peerlane/peerlane/diag/bench"
+	"github.com/peerlane/peerlane/internal/display"
 )
 
 func benchRingCommand() *cli.Command {
@@ -115,11 +116,11 @@ func printBenchRing(c *cli.Context, r *bench.RingResult) error {
 		return printJSON(c, r)
 	}
 	out := bufio.NewWriter(c.App.Writer)
-	fmt.Fprintf(out, "%d messages of %s in %s, through %d slots; %d unanswered\n", r.Messages, humanSize(r.Size), humanSeconds(r.Seconds), r.Slots, r.Unanswered)
+	fmt.Fprintf(out, "%d messages of %s in %s, through %d slots; %d unanswered\n", r.Messages, display.Size(r.Size), display.Seconds(r.Seconds), r.Slots, r.Unanswered)
 	fmt.Fprintf(out, "  rate        %.0f a second, of %.0f asked for; %d were due and not sent\n", r.MessagesPerSecond, r.Rate, r.Unsent)
 	l := r.Latency
-	fmt.Fprintf(out, "  round trip  mean %s, p50 %s, p90 %s, p99 %s, p99.9 %s, p99.99 %s, max %s\n", humanSeconds(l.Mean),
-		humanSeconds(l.P50), humanSeconds(l.P90), humanSeconds(l.P99), humanSeconds(l.P999), humanSeconds(l.P9999), humanSeconds(l.Max))
+	fmt.Fprintf(out, "  round trip  mean %s, p50 %s, p90 %s, p99 %s, p99.9 %s, p99.99 %s, max %s\n", display.Seconds(l.Mean),
+		display.Seconds(l.P50), display.Seconds(l.P90), display.Seconds(l.P99), display.Seconds(l.P999), display.Seconds(l.P9999), display.Seconds(l.Max))
 	if r.Messages-r.Unanswered < 10_000 {
 		fmt.Fprintln(out, "              with under 10,000 replies, p99.99 is only the maximum")
 	}
@@ -129,13 +130,13 @@ func printBenchRing(c *cli.Context, r *bench.RingResult) error {
 	if ring := r.Ring; ring != nil {
 		n := ring.Counts
 		fmt.Fprintf(out, "ring in %s, %s: %d published, %d lost, %d late, %d overrun, with the warm-up\n",
-			memoryName(ring.GPU), printable(string(ring.Route)), n.Published, n.Lost, n.Late, n.Overrun)
+			memoryName(ring.GPU), display.Printable(string(ring.Route)), n.Published, n.Lost, n.Late, n.Overrun)
 		fmt.Fprintln(out, "the CPU answered with prepared replies; no kernel ran")
 		info = ring.RingInfo
 	}
 	printPath(out, info.Path, 1, info.Means, info.Reasons, nil)
 	if info.Reliable {
-		fmt.Fprintf(out, "the connection is reliable: %s\n", printable(info.WhyReliable))
+		fmt.Fprintf(out, "the connection is reliable: %s\n", display.Printable(info.WhyReliable))
 	}
 	return out.Flush()
 }
@@ -149,7 +150,7 @@ func printHistogram(out io.Writer, bins []bench.Bin) {
 	for _, bin := range bins {
 		sum += bin.Count
 		bar := math.Ceil(30 * math.Log1p(float64(bin.Count)) / math.Log1p(float64(most)))
-		fmt.Fprintf(out, "  %9s to %-9s %10d %9.4f%%  %s\n", humanSeconds(bin.Least), humanSeconds(bin.Below), bin.Count,
+		fmt.Fprintf(out, "  %9s to %-9s %10d %9.4f%%  %s\n", display.Seconds(bin.Least), display.Seconds(bin.Below), bin.Count,
 			100*float64(sum)/float64(total), strings.Repeat("█", int(bar)))
 	}
 }

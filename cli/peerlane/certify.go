@@ -14,6 +14,7 @@ import (
 
 	"github.com/peerlane/peerlane"
 	"github.com/peerlane/peerlane/diag/certify"
+	"github.com/peerlane/peerlane/internal/display"
 	"github.com/peerlane/peerlane/internal/pending"
 )
 
@@ -65,10 +66,10 @@ func runCertify(c *cli.Context) error {
 	options.NICs, options.NoNICs = c.StringSlice("nic"), c.Bool("no-nics")
 	if _, err := unix.IoctlGetTermios(unix.Stderr, unix.TCGETS); err == nil {
 		options.Progress = func(t certify.Trial) {
-			fmt.Fprintf(c.App.ErrWriter, "%s, GPU %s, %s %s: %s\n", printable(t.Directory), trialGPU(t.GPU), t.Route, t.Direction, trialCell(t.Outcome, t.BytesPerSecond))
+			fmt.Fprintf(c.App.ErrWriter, "%s, GPU %s, %s %s: %s\n", display.Printable(t.Directory), trialGPU(t.GPU), t.Route, t.Direction, trialCell(t.Outcome, t.BytesPerSecond))
 		}
 		options.NICProgress = func(t certify.NICTrial) {
-			fmt.Fprintf(c.App.ErrWriter, "%s, GPU %s, %s %s: %s\n", printable(t.NIC), trialGPU(t.GPU), t.Route, t.Operation, trialCell(t.Outcome, t.BytesPerSecond))
+			fmt.Fprintf(c.App.ErrWriter, "%s, GPU %s, %s %s: %s\n", display.Printable(t.NIC), trialGPU(t.GPU), t.Route, t.Operation, trialCell(t.Outcome, t.BytesPerSecond))
 		}
 	}
 	report, err := certify.Run(c.Context, c.Args().Slice(), &options)
@@ -98,7 +99,7 @@ func runCertify(c *cli.Context) error {
 	if err := errors.Join(files[0].Publish(), files[1].Publish(), printErr); err != nil {
 		return err
 	}
-	fmt.Fprintf(remarks, "Reports: %s.json and %[1]s.md\n", printable(name))
+	fmt.Fprintf(remarks, "Reports: %s.json and %[1]s.md\n", display.Printable(name))
 
 	switch report.Outcome {
 	case certify.Passed:

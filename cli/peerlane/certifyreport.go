@@ -9,6 +9,7 @@ import (
 	"text/tabwriter"
 
 	"github.com/peerlane/peerlane/diag/certify"
+	"github.com/peerlane/peerlane/internal/display"
 )
 
 // A quoter makes text from outside safe to show: printable or markdownCode.
@@ -23,7 +24,7 @@ func markdownCode(text string) string {
 	if text == "" {
 		return "unknown"
 	}
-	return "`" + codeBreakers.Replace(printable(text)) + "`"
+	return "`" + codeBreakers.Replace(display.Printable(text)) + "`"
 }
 
 func trialGPU(ordinal *int) string {
@@ -140,12 +141,12 @@ func windowShare(r *certify.Report, g certify.GPU) string {
 	if g.WindowBytes == nil {
 		return "unknown"
 	}
-	return humanSize(*g.WindowBytes) + " of " + humanSize(r.Size)
+	return display.Size(*g.WindowBytes) + " of " + display.Size(r.Size)
 }
 
 func certifySummary(r *certify.Report) string {
 	var out strings.Builder
-	notes := &footnotes{quote: printable}
+	notes := &footnotes{quote: display.Printable}
 	for _, rows := range [][][]string{trialTable(r, notes), nicTrialTable(r, notes)} {
 		if len(rows) == 1 {
 			continue
@@ -161,7 +162,7 @@ func certifySummary(r *certify.Report) string {
 		fmt.Fprintf(&out, "(%d) %s\n", i+1, reason)
 	}
 	for _, g := range r.GPUs {
-		fmt.Fprintf(&out, "Windows on GPU %d (%s): %s\n", g.Ordinal, printable(g.Name), windowShare(r, g))
+		fmt.Fprintf(&out, "Windows on GPU %d (%s): %s\n", g.Ordinal, display.Printable(g.Name), windowShare(r, g))
 	}
 	return out.String() + certifyVerdict(r) + "\n"
 }
@@ -181,7 +182,7 @@ func certifyMarkdown(r *certify.Report) string {
 		}
 	}
 	fmt.Fprintf(&out, "# peerlane certify\n\n**%s.** Started %s, took %.0f s, with buffers and files of %s.\n",
-		certifyVerdict(r), r.Started.Format("2006-01-02 15:04:05 MST"), r.Seconds, humanSize(r.Size))
+		certifyVerdict(r), r.Started.Format("2006-01-02 15:04:05 MST"), r.Seconds, display.Size(r.Size))
 	notes := &footnotes{quote: markdownCode}
 	table("Routes", trialTable(r, notes))
 	table("RDMA, by loopback", nicTrialTable(r, notes))
@@ -193,9 +194,9 @@ func certifyMarkdown(r *certify.Report) string {
 	for _, g := range r.GPUs {
 		bar := "unknown"
 		if g.BAR1 > 0 {
-			bar = humanSize(g.BAR1)
+			bar = display.Size(g.BAR1)
 		}
-		gpus = append(gpus, []string{strconv.Itoa(g.Ordinal), markdownCode(g.Name), g.Address.String(), humanSize(g.Memory), bar, windowShare(r, g)})
+		gpus = append(gpus, []string{strconv.Itoa(g.Ordinal), markdownCode(g.Name), g.Address.String(), display.Size(g.Memory), bar, windowShare(r, g)})
 	}
 	table("GPUs", gpus)
 	dirs, drives := storageTables(r)

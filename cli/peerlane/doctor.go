@@ -9,6 +9,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/peerlane/peerlane/diag/doctor"
+	"github.com/peerlane/peerlane/internal/display"
 	"github.com/peerlane/peerlane/p2p"
 )
 
@@ -62,7 +63,7 @@ type page struct{ strings.Builder }
 func (p *page) fold(first, rest, text string) {
 	const width = 100
 	line := first
-	for i, word := range strings.Split(printable(text), " ") {
+	for i, word := range strings.Split(display.Printable(text), " ") {
 		if i > 0 && utf8.RuneCountInString(line+word) >= width {
 			p.WriteString(line + "\n")
 			line = rest
@@ -137,7 +138,7 @@ func (p *page) finding(f doctor.Finding) {
 		if comment, ok := strings.CutPrefix(line, "# "); ok {
 			p.fold(indent+"  # ", indent+"  # ", comment)
 		} else {
-			p.WriteString(indent + "  " + printable(line) + "\n")
+			p.WriteString(indent + "  " + display.Printable(line) + "\n")
 		}
 	}
 }

@@ -6,8 +6,8 @@ import (
 	"math"
 	"regexp"
 	"strconv"
-	"strings"
 
+	"github.com/docker/go-units"
 	"github.com/urfave/cli/v2"
 
 	"github.com/peerlane/peerlane"
@@ -16,22 +16,25 @@ import (
 // size is a flag's value in bytes. Every suffix is a power of 1024.
 type size int64
 
-var sizePattern = regexp.MustCompile(`^(?i)([0-9]+)(?:([kmgt])(?:i?b)?|b)?$`)
+// The pattern keeps fractions, signs and exponents from go-units, which would take them.
+var sizePattern = regexp.MustCompile(`^([0-9]+)([kmgtibKMGTIB]*)$`)
 
 func (s *size) Set(text string) error {
+	junk := errors.New("want a size such as 4096, 4k, 1M or 2GiB")
 	match := sizePattern.FindStringSubmatch(text)
 	if match == nil {
-		return errors.New("want a size such as 4096, 4k, 1M or 2GiB")
+		return junk
 	}
-	shift := 0
-	if match[2] != "" {
-		shift = 10 * (1 + strings.Index("kmgt", strings.ToLower(match[2])))
+	// It is given only the unit: it multiplies as floats, which round and overflow unseen.
+	unit, err := units.RAMInBytes("1" + match[2])
+	if err != nil {
+		return junk
 	}
 	n, err := strconv.ParseInt(match[1], 10, 64)
-	if err != nil || n > math.MaxInt64>>shift {
+	if err != nil || n > math.MaxInt64/unit {
 		return errors.New("too large")
 	}
-	*s = size(n << shift)
+	*s = size(n * unit)
 	return nil
 }
 
@@ -42,15 +45,6 @@ func sizeFlag(name, usage, defaultText string, value size) cli.Flag {
 }
 
 func sizeOf(c *cli.Context, name string) int64 { return int64(*c.Generic(name).(*size)) }
-
-// humanSize rounds for display.
-func humanSize(bytes int64) string {
-	value, unit := float64(bytes), 0
-	for ; value >= 1024 && unit < 5; unit++ {
-		value /= 1024
-	}
-	return strconv.FormatFloat(value, 'g', 4, 64) + " " + []string{"B", "KiB", "MiB", "GiB", "TiB", "PiB"}[unit]
-}
 
 // placementFlags say where the buffer is and which routes may reach it.
 func placementFlags() []cli.Flag {

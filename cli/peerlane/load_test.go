@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -99,9 +100,14 @@ func TestSizesTakeSuffixes(t *testing.T) {
 			t.Errorf("%s: %d, %v", text, got, err)
 		}
 	}
-	for bytes, want := range map[int64]string{0: "0 B", 1023: "1023 B", 1536: "1.5 KiB", 64 << 20: "64 MiB"} {
-		if got := humanSize(bytes); got != want {
-			t.Errorf("%d: %s", bytes, got)
+	var largest size
+	if err := largest.Set("9223372036854775807"); err != nil || largest != math.MaxInt64 {
+		t.Errorf("the largest size: %d, %v", largest, err)
+	}
+	for _, text := range []string{"", "k", "-1", "+1", "1.5k", "1e3", "0x10", "NaN", "4 k", "4ki", "4ib", "4kk", "4bb", "1P", "8388608T", "9223372036854775808"} {
+		var got size
+		if got.Set(text) == nil {
+			t.Errorf("%q is taken for %d", text, got)
 		}
 	}
 }

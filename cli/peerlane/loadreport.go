@@ -9,6 +9,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/peerlane/peerlane"
+	"github.com/peerlane/peerlane/internal/display"
 )
 
 // transferReport says what was moved, and which way.
@@ -29,16 +30,16 @@ func newTransferReport(s peerlane.Summary, took time.Duration) transferReport {
 }
 
 func (r *transferReport) print(out io.Writer, verb, where string) {
-	fmt.Fprintf(out, "%s %s %s in %.3f s", verb, humanSize(r.Bytes), where, r.Seconds)
+	fmt.Fprintf(out, "%s %s %s in %.3f s", verb, display.Size(r.Bytes), where, r.Seconds)
 	if r.Bytes > 0 {
 		fmt.Fprintf(out, " (%.3g GB/s)", float64(r.Bytes)/r.Seconds/1e9)
 	}
 	fmt.Fprintln(out)
 	for route, bytes := range r.Routes.All {
-		fmt.Fprintf(out, "  %-6s %10s\n", route, humanSize(bytes))
+		fmt.Fprintf(out, "  %-6s %10s\n", route, display.Size(bytes))
 		for _, reason := range r.StepDowns {
 			if reason.Route == route {
-				fmt.Fprintf(out, "    %s\n", printable(reason.Text))
+				fmt.Fprintf(out, "    %s\n", display.Printable(reason.Text))
 			}
 		}
 	}
@@ -72,7 +73,7 @@ func (r *loadReport) print(c *cli.Context) error {
 	out := bufio.NewWriter(c.App.Writer)
 	for _, file := range r.Files {
 		if file.Plan != nil {
-			fmt.Fprintf(out, "%s\n%14s %14s %10s  route\n", printable(file.Path), "file offset", "buffer offset", "length")
+			fmt.Fprintf(out, "%s\n%14s %14s %10s  route\n", display.Printable(file.Path), "file offset", "buffer offset", "length")
 		}
 		for _, s := range file.Plan {
 			fmt.Fprintf(out, "%14d %14d %10d  %s\n", s.FileOffset, s.BufferOffset, s.Length, s.Route)
@@ -80,11 +81,11 @@ func (r *loadReport) print(c *cli.Context) error {
 	}
 	r.transferReport.print(out, "loaded", "into "+memoryName(r.GPU))
 	if r.Save != nil {
-		r.Save.print(out, "saved", "to "+printable(r.Save.Path))
+		r.Save.print(out, "saved", "to "+display.Printable(r.Save.Path))
 	}
 	for _, file := range r.Files {
 		if file.SHA256 != "" {
-			fmt.Fprintf(out, "%s  %s\n", file.SHA256, printable(file.Path))
+			fmt.Fprintf(out, "%s  %s\n", file.SHA256, display.Printable(file.Path))
 		}
 	}
 	return out.Flush()

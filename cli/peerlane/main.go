@@ -15,6 +15,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/peerlane/peerlane"
+	"github.com/peerlane/peerlane/internal/display"
 )
 
 const (
@@ -72,7 +73,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		err = errors.New("interrupted")
 	}
 	if !errors.Is(err, errReported) {
-		fmt.Fprintln(stderr, "peerlane:", printable(err.Error()))
+		fmt.Fprintln(stderr, "peerlane:", display.Printable(err.Error()))
 	}
 	return exitStatus(err)
 }

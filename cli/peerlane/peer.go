@@ -15,6 +15,7 @@ import (
 	"github.com/peerlane/peerlane"
 	"github.com/peerlane/peerlane/gpu"
 	"github.com/peerlane/peerlane/internal/control"
+	"github.com/peerlane/peerlane/internal/display"
 )
 
 const (
@@ -144,7 +145,7 @@ func (m *meeting) accept() (net.Conn, error) {
 	}
 	log := m.c.App.ErrWriter
 	listener, err := m.door.Listen(func(client net.Addr, err error) {
-		fmt.Fprintf(log, "peerlane: refused %s: %s\n", client, printable(err.Error()))
+		fmt.Fprintf(log, "peerlane: refused %s: %s\n", client, display.Printable(err.Error()))
 	})
 	if err != nil {
 		return nil, err

@@ -9,6 +9,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/peerlane/peerlane"
+	"github.com/peerlane/peerlane/internal/display"
 	"github.com/peerlane/peerlane/rdma"
 )
 
@@ -63,10 +64,10 @@ func printPath(out io.Writer, path rdma.Path, queuePairs int, means peerlane.Mea
 	if !path.Ethernet {
 		address = fmt.Sprint("LID ", path.LID)
 	}
-	fmt.Fprintf(out, "%s port %d, %s, MTU %d, queue pairs %d, registration %s\n", printable(path.NIC), path.Port, address, path.MTU, queuePairs, means)
+	fmt.Fprintf(out, "%s port %d, %s, MTU %d, queue pairs %d, registration %s\n", display.Printable(path.NIC), path.Port, address, path.MTU, queuePairs, means)
 	for _, reason := range reasons {
 		if !slices.Contains(shown, reason.Text) {
-			fmt.Fprintf(out, "    %s\n", printable(reason.Text))
+			fmt.Fprintf(out, "    %s\n", display.Printable(reason.Text))
 		}
 	}
 }
@@ -82,10 +83,10 @@ func (r *peerReport) print(c *cli.Context, verb, toMemory, toPeer string) error 
 	r.transferReport.print(out, verb, fmt.Sprintf("%s %s %s %s", toMemory, memoryName(r.GPU), toPeer, r.Peer))
 	printPath(out, r.Path, r.QueuePairs, r.Registration, r.RegistrationReasons, r.Reasons)
 	if r.Save != nil {
-		r.Save.print(out, "saved", "to "+printable(r.Save.Path))
+		r.Save.print(out, "saved", "to "+display.Printable(r.Save.Path))
 	}
 	if got := r.Receiver; got != nil {
-		fmt.Fprintf(out, "the receiver has %sall of it, registration %s\n", map[bool]string{true: "saved "}[got.Saved], printable(string(got.Registration)))
+		fmt.Fprintf(out, "the receiver has %sall of it, registration %s\n", map[bool]string{true: "saved "}[got.Saved], display.Printable(string(got.Registration)))
 	}
 	if r.SHA256 != nil {
 		fmt.Fprintf(out, "%s  at both ends\n", *r.SHA256)

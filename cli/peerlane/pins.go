@@ -4,11 +4,11 @@ import (
 	"fmt"
 	"os/user"
 	"strconv"
-	"text/tabwriter"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/peerlane/peerlane/gpu"
+	"github.com/peerlane/peerlane/internal/display"
 	"github.com/peerlane/peerlane/p2p"
 )
 
@@ -62,8 +62,7 @@ func pins(c *cli.Context) error {
 		return err
 	}
 
-	table := tabwriter.NewWriter(c.App.Writer, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "ID\tGPU\tUSER\tPID\tCOMMAND\tSIZE\tWINDOWS\tSTATE")
+	table := display.NewTable("ID", "GPU", "USER", "PID", "COMMAND", "SIZE", "WINDOWS", "STATE")
 	for _, row := range rows {
 		owner, pid := strconv.Itoa(row.UID), "-"
 		if u, err := user.LookupId(owner); err == nil {
@@ -72,8 +71,8 @@ func pins(c *cli.Context) error {
 		if row.PID != nil {
 			pid = strconv.Itoa(*row.PID)
 		}
-		fmt.Fprintf(table, "%d\t%v\t%s\t%s\t%s\t%s\t%s\t%s\n", row.ID, row.GPU, printable(owner), pid,
-			printable(row.Command), humanSize(row.Bytes), humanSize(row.WindowBytes), row.State)
+		table.Add(row.ID, row.GPU, owner, pid, row.Command, display.Size(row.Bytes), display.Size(row.WindowBytes), row.State)
 	}
-	return table.Flush()
+	_, err = fmt.Fprint(c.App.Writer, table)
+	return err
 }

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/peerlane/peerlane/internal/display"
 	"github.com/peerlane/peerlane/rdma/roce"
 )
 
@@ -221,7 +222,7 @@ func (o *jsonObject) hex(key string, n uint64) *jsonObject {
 }
 
 func (o *jsonObject) seconds(key string, d time.Duration) *jsonObject {
-	o.text = append(appendSeconds(append(o.text, key...), d), ',')
+	o.text = append(display.AppendExactSeconds(append(o.text, key...), d), ',')
 	return o
 }
 
@@ -246,15 +247,4 @@ func (o *jsonObject) rpc(h *roce.RPC) *jsonObject {
 		o.number(`"function":`, int64(h.Function))
 	}
 	return o.number(`"length":`, int64(h.Length)).number(`"request_id":`, int64(h.RequestID)).hex(`"timestamp":`, h.Timestamp).close('}')
-}
-
-// appendSeconds writes all nine decimals.
-func appendSeconds(b []byte, d time.Duration) []byte {
-	n := uint64(d)
-	if d < 0 {
-		b, n = append(b, '-'), -n
-	}
-	b = strconv.AppendUint(strconv.AppendUint(b, n/1e9, 10), 1e9+n%1e9, 10)
-	b[len(b)-10] = '.'
-	return b
 }

@@ -7,9 +7,9 @@ import (
 	"net/netip"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 	"time"
 
+	"github.com/peerlane/peerlane/internal/display"
 	"github.com/peerlane/peerlane/rdma/roce"
 )
 
@@ -31,7 +31,7 @@ func (r *captureText) begin(frame int64, at time.Duration) *captureText {
 	for limit := int64(1e6); limit > frame; limit /= 10 {
 		r.line = append(r.line, ' ')
 	}
-	r.line = appendSeconds(r.decimal("", frame).say("  ").line, at)
+	r.line = display.AppendExactSeconds(r.decimal("", frame).say("  ").line, at)
 	return r.say("  ")
 }
 
@@ -172,30 +172,28 @@ func (r *captureText) end(s *roce.Summary, _ error) error {
 	if r.started {
 		fmt.Fprintln(r.out)
 	}
-	table := tabwriter.NewWriter(r.out, 0, 0, 2, ' ', 0)
-	if len(s.QueuePairs) > 0 {
-		fmt.Fprintln(table, "From\tQP\tTo\tQP\tType\tPackets\tPayload\tTransfers\tMean\tLongest\tMissing\tResent\tNAKs\tECN\tCNPs")
-		for _, qp := range s.QueuePairs {
-			from := "?"
-			if qp.SourceQP != nil {
-				if from = fmt.Sprintf("%#x", *qp.SourceQP); qp.Guessed {
-					from += "?"
-				}
+	pairs := display.NewTable("From", "QP", "To", "QP", "Type", "Packets", "Payload", "Transfers", "Mean", "Longest", "Missing", "Resent", "NAKs", "ECN", "CNPs")
+	for _, qp := range s.QueuePairs {
+		from := "?"
+		if qp.SourceQP != nil {
+			if from = fmt.Sprintf("%#x", *qp.SourceQP); qp.Guessed {
+				from += "?"
 			}
-			fmt.Fprintf(table, "%s\t%s\t%s\t%#x\t%s\t%d\t%s\t%d\t%s\t%s\t%d\t%d\t%d\t%d\t%d\n", qp.Source, from, qp.Destination, qp.QP,
-				cmp.Or(qp.Transport, "-"), qp.Packets, humanSize(qp.Bytes), qp.Transfers, captureTime(qp.MeanSeconds), captureTime(qp.LongestSeconds),
-				qp.Missing, qp.Retransmitted, qp.NAKs, qp.ECNMarked, qp.CNPs)
 		}
-		fmt.Fprintln(table)
+		pairs.Add(qp.Source, from, qp.Destination, fmt.Sprintf("%#x", qp.QP), cmp.Or(qp.Transport, "-"), qp.Packets, display.Size(qp.Bytes),
+			qp.Transfers, captureTime(qp.MeanSeconds), captureTime(qp.LongestSeconds), qp.Missing, qp.Retransmitted, qp.NAKs, qp.ECNMarked, qp.CNPs)
 	}
-	if len(s.Paused) > 0 {
-		fmt.Fprintln(table, "Priority\tPaused by\tFrames\tResumes\tTime paused\tLongest")
-		for _, p := range s.Paused {
-			fmt.Fprintf(table, "%d\t%s\t%d\t%d\t%s\t%s\n", p.Priority, p.Sender, p.Frames, p.Resumes, captureTime(&p.Seconds), captureTime(&p.LongestSeconds))
+	pauses := display.NewTable("Priority", "Paused by", "Frames", "Resumes", "Time paused", "Longest")
+	for _, p := range s.Paused {
+		pauses.Add(p.Priority, p.Sender, p.Frames, p.Resumes, captureTime(&p.Seconds), captureTime(&p.LongestSeconds))
+	}
+	for _, table := range []*display.Table{pairs, pauses} {
+		if len(table.Rows) > 0 {
+			fmt.Fprintln(r.out, table)
 		}
-		fmt.Fprintln(table)
 	}
 
+	table := display.NewTable()
 	// Each line has its first sum, and those others that are not zero.
 	sums := func(label, first string, others ...any) {
 		parts := []string{first}
@@ -204,7 +202,7 @@ func (r *captureText) end(s *roce.Summary, _ error) error {
 				parts = append(parts, fmt.Sprint(others[i], " ", others[i+1]))
 			}
 		}
-		fmt.Fprintf(table, "%s\t%s\n", label, strings.Join(parts, ", "))
+		table.Add(label, strings.Join(parts, ", "))
 	}
 	sums("Frames", fmt.Sprint(s.Frames, " in ", captureTime(&s.Seconds)), s.Packets, "RoCE", s.PauseFrames, "pause", s.OtherFrames, "other",
 		s.UnreadableFrames, "too short to read", s.Malformed, "malformed", s.Copied, "seen twice")
@@ -220,13 +218,14 @@ func (r *captureText) end(s *roce.Summary, _ error) error {
 	} else if s.LinkSpeedAssumed {
 		sums("Link speed", fmt.Sprint(s.LinkSpeed, " Gb/s is assumed for the time paused; --link-speed sets it"))
 	}
+	fmt.Fprint(r.out, table)
 	if s.CaptureDropped != nil && *s.CaptureDropped > 0 {
-		fmt.Fprintf(table, "\nThe capture itself dropped %d frames, so gaps may not be the fabric's.\n", *s.CaptureDropped)
+		fmt.Fprintf(r.out, "\nThe capture itself dropped %d frames, so gaps may not be the fabric's.\n", *s.CaptureDropped)
 	}
 	if s.Packets == 0 && s.UnreadableFrames > 0 {
-		fmt.Fprintln(table, "\nThe frames are cut too short to show RoCE's headers; capture at least 128 bytes of each.")
+		fmt.Fprintln(r.out, "\nThe frames are cut too short to show RoCE's headers; capture at least 128 bytes of each.")
 	} else if s.Packets == 0 && s.PauseFrames == 0 {
-		fmt.Fprintln(table, "\nThere is no RoCE v2 here. An RDMA NIC's traffic bypasses the kernel, and so plain tcpdump; see docs/captures.md.")
+		fmt.Fprintln(r.out, "\nThere is no RoCE v2 here. An RDMA NIC's traffic bypasses the kernel, and so plain tcpdump; see docs/captures.md.")
 	}
-	return table.Flush()
+	return r.out.Flush()
 }

@@ -7,11 +7,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/peerlane/peerlane/internal/display"
 	"github.com/peerlane/peerlane/rdma/roce/health"
 )
 
@@ -60,7 +60,7 @@ type statusPage struct{ page }
 // row writes a label and its lines, of which there may be none.
 func (p *statusPage) row(label string, lines ...string) {
 	for _, line := range lines {
-		p.fold(fmt.Sprintf("  %-10s ", printable(label)), strings.Repeat(" ", 15), line)
+		p.fold(fmt.Sprintf("  %-10s ", display.Printable(label)), strings.Repeat(" ", 15), line)
 		label = ""
 	}
 }
@@ -190,8 +190,7 @@ func flowText(f health.Flow) string {
 
 func (p *statusPage) counters(port health.Port) {
 	fmt.Fprintf(p, "\n  Counters over %.2f s\n", port.Seconds)
-	table := tabwriter.NewWriter(p, 0, 0, 2, ' ', tabwriter.AlignRight)
-	fmt.Fprintf(table, "%30s\tper second\ttotal\t\n", "")
+	table := display.Table{Heading: []any{"", "per second", "total"}, Right: []int{1, 2}}
 	for i, c := range port.Counters {
 		kind, rate, total := c.Kind, c.State, "-"
 		if i > 0 && port.Counters[i-1].Kind == kind {
@@ -206,9 +205,9 @@ func (p *statusPage) counters(port health.Port) {
 		if c.Unit == "microseconds" {
 			c.Name += " (µs)"
 		}
-		fmt.Fprintf(table, "%-10s %-19s\t%s\t%s\t\n", kind, c.Name, rate, total)
+		table.Add(fmt.Sprintf("  %-10s %-19s", kind, c.Name), rate, total)
 	}
-	table.Flush()
+	p.WriteString(table.String())
 }
 
 // rateText never rounds a rate to zero.

@@ -4,6 +4,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/peerlane/peerlane/internal/display"
 	"github.com/peerlane/peerlane/p2p"
 )
 
@@ -18,14 +19,13 @@ func (v *View) Matrix() string {
 	if len(v.gpus) == 0 {
 		return paragraphs(v.headline(), strings.Join(v.notes(), "\n"))
 	}
-	var t table
-	head := []string{""}
+	t := display.NewTable("")
 	for _, gpu := range v.gpus {
-		head = append(head, v.name(gpu.Address))
+		t.Heading = append(t.Heading, v.name(gpu.Address))
 	}
-	t.add(append(head, "NUMA", "Address", "Device")...)
+	t.Heading = append(t.Heading, "NUMA", "Address", "Device")
 	for _, peer := range v.peers {
-		cells := []string{v.name(peer.Address)}
+		cells := []any{v.name(peer.Address)}
 		for _, gpu := range v.gpus {
 			text, _ := v.cell(gpu, peer)
 			cells = append(cells, text)
@@ -34,7 +34,7 @@ func (v *View) Matrix() string {
 		if peer.NUMA != p2p.NoNode {
 			node = strconv.Itoa(peer.NUMA)
 		}
-		t.add(append(cells, node, peer.Address.String(), model(peer))...)
+		t.Add(append(cells, node, peer.Address.String(), model(peer))...)
 	}
 	return paragraphs(v.headline(), t.String(), matrixLegend, v.tally(), strings.Join(v.notes(), "\n"))
 }

@@ -4,21 +4,21 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"text/tabwriter"
 
+	"github.com/peerlane/peerlane/internal/display"
 	"github.com/peerlane/peerlane/p2p"
 )
 
 // Tree returns the reduced tree, each GPU's best peers, and what is in the way.
 func (v *View) Tree() string {
-	var tree table
+	var tree display.Table
 	var draw func(r *row, branch, below string)
 	draw = func(r *row, branch, below string) {
 		detail := r.detail
 		if notes := slices.Concat(r.faults, r.remarks); len(notes) > 0 {
 			detail = strings.TrimSpace(detail + "  [" + strings.Join(notes, "; ") + "]")
 		}
-		tree.add(branch+r.label, r.address, r.link, detail)
+		tree.Add(branch+r.label, r.address, r.link, detail)
 		for i, child := range r.children {
 			if i < len(r.children)-1 {
 				draw(child, below+"├─ ", below+"│  ")
@@ -34,17 +34,14 @@ func (v *View) Tree() string {
 }
 
 func (v *View) bestPeers() string {
-	var t table
+	t := display.NewTable("GPU", "Best peers", "Distance", "Verdict", "GB/s", "Slowest link")
 	for _, gpu := range v.gpus {
 		for _, kind := range []p2p.Kind{p2p.NVMe, p2p.NIC} {
 			best := v.m.Best(gpu.Address, kind)
 			if len(best) == 0 {
 				continue
 			}
-			if t.empty() {
-				t.add("GPU", "Best peers", "Distance", "Verdict", "GB/s", "Slowest link")
-			}
-			t.add(v.name(gpu.Address), v.names(partners(best)), string(best[0].Distance), verdict(best[0]), rate(best[0]), v.slowest(best[0]))
+			t.Add(v.name(gpu.Address), v.names(partners(best)), string(best[0].Distance), verdict(best[0]), rate(best[0]), v.slowest(best[0]))
 		}
 	}
 	return t.String()
@@ -85,35 +82,22 @@ func (v *View) slowest(p p2p.Pair) string {
 
 // Pairs returns a line for every pair with a GPU in it.
 func (v *View) Pairs() string {
-	var t table
+	t := display.NewTable("GPU", "", "Peer", "", "Distance", "Verdict", "GB/s", "Slowest link", "Why")
 	for _, pairs := range v.pairs {
 		for _, p := range pairs {
-			if t.empty() {
-				t.add("GPU", "", "Peer", "", "Distance", "Verdict", "GB/s", "Slowest link", "Why")
-			}
-			t.add(v.name(p.A), p.A.String(), v.name(p.B), p.B.String(), string(p.Distance), verdict(p), rate(p), v.slowest(p), strings.Join(p.Reasons, " "))
+			t.Add(v.name(p.A), p.A.String(), v.name(p.B), p.B.String(), string(p.Distance), verdict(p), rate(p), v.slowest(p), strings.Join(p.Reasons, " "))
 		}
 	}
 	return paragraphs(v.headline(), t.String(), strings.Join(v.notes(), "\n"))
 }
 
-// A table aligns columns. Its cells must already be plain.
-type table struct{ cells strings.Builder }
-
-func (t *table) add(cells ...string) { t.cells.WriteString(strings.Join(cells, "\t") + "\n") }
-func (t *table) empty() bool         { return t.cells.Len() == 0 }
-
-func (t *table) String() string {
-	var aligned, out strings.Builder
-	w := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0)
-	fmt.Fprint(w, t.cells.String())
-	w.Flush()
-	for line := range strings.Lines(aligned.String()) {
-		out.WriteString(strings.TrimRight(line, " \n") + "\n")
-	}
-	return strings.TrimSuffix(out.String(), "\n")
-}
-
+// paragraphs puts a blank line between the texts that are not empty.
 func paragraphs(texts ...string) string {
-	return strings.Join(slices.DeleteFunc(texts, func(text string) bool { return text == "" }), "\n\n") + "\n"
+	var kept []string
+	for _, text := range texts {
+		if text != "" {
+			kept = append(kept, strings.TrimSuffix(text, "\n"))
+		}
+	}
+	return strings.Join(kept, "\n\n") + "\n"
 }

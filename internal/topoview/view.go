@@ -10,6 +10,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/peerlane/peerlane/internal/display"
 	"github.com/peerlane/peerlane/p2p"
 )
 
@@ -90,10 +91,10 @@ func (v *View) headline() string {
 	}
 	line := strings.Join(parts, ", ")
 	if v.m.Kernel != "" {
-		line += "; Linux " + plain(v.m.Kernel)
+		line += "; Linux " + display.Printable(v.m.Kernel)
 	}
 	if v.m.GPUDriver != "" {
-		line += "; NVIDIA driver " + plain(v.m.GPUDriver)
+		line += "; NVIDIA driver " + display.Printable(v.m.GPUDriver)
 	}
 	if v.m.Guest {
 		line += "; a guest's view"
@@ -119,7 +120,7 @@ func (v *View) notes() (notes []string) {
 		notes = append(notes, "No GPU was found, so there are no pairs to judge.")
 	}
 	for i := range notes {
-		notes[i] = plain(notes[i])
+		notes[i] = display.Printable(notes[i])
 	}
 	return notes
 }
@@ -149,7 +150,7 @@ func (v *View) fabric(gpu p2p.Device) []string {
 	}
 	var lines []string
 	for _, b := range bundles {
-		line := plain(string(b.Type))
+		line := display.Printable(string(b.Type))
 		if b.Count > 0 {
 			line += fmt.Sprintf(" x%d", b.Count)
 		} else if b.GBps > 0 && b.Peer == nil {
@@ -175,19 +176,10 @@ func count(n int, noun string) string {
 	return fmt.Sprintf("%d %s", n, noun)
 }
 
-// plain makes outside text safe for a terminal and legal in XML.
-func plain(text string) string {
-	quoted := strconv.QuoteToGraphic(text)
-	return unquote.Replace(quoted[1 : len(quoted)-1])
-}
-
-var (
-	unquote    = strings.NewReplacer(`\"`, `"`, `\\`, `\`)
-	shortNames = strings.NewReplacer(
-		"Advanced Micro Devices, Inc. [AMD/ATI]", "AMD", "Advanced Micro Devices, Inc. [AMD]", "AMD",
-		"Broadcom Inc. and subsidiaries", "Broadcom", "Broadcom / LSI", "Broadcom", " Corporation", "",
-		" Technologies", "", " Technology", "", " Electronics Co Ltd", "", " Company", "", ", Inc.", "", " Inc.", "", " Inc ", " ")
-)
+var shortNames = strings.NewReplacer(
+	"Advanced Micro Devices, Inc. [AMD/ATI]", "AMD", "Advanced Micro Devices, Inc. [AMD]", "AMD",
+	"Broadcom Inc. and subsidiaries", "Broadcom", "Broadcom / LSI", "Broadcom", " Corporation", "",
+	" Technologies", "", " Technology", "", " Electronics Co Ltd", "", " Company", "", ", Inc.", "", " Inc.", "", " Inc ", " ")
 
 // model names a device briefly.
 func model(d p2p.Device) string {
@@ -199,10 +191,10 @@ func model(d p2p.Device) string {
 	if d.Name != "" {
 		name = strings.TrimSuffix(d.Name+": "+name, ": ")
 	}
-	if runes := []rune(plain(name)); len(runes) > room {
+	if runes := []rune(display.Printable(name)); len(runes) > room {
 		return strings.TrimSpace(string(runes[:room-1])) + "…"
 	}
-	return plain(name)
+	return display.Printable(name)
 }
 
 // cpuList writes processors as Linux does: "0-15,32-47".
