@@ -65,12 +65,8 @@ func runCertify(c *cli.Context) error {
 	options := certify.Options{GPUs: c.IntSlice("gpu"), Size: sizeOf(c, "size"), Duration: time.Duration(seconds * float64(time.Second))}
 	options.NICs, options.NoNICs = c.StringSlice("nic"), c.Bool("no-nics")
 	if _, err := unix.IoctlGetTermios(unix.Stderr, unix.TCGETS); err == nil {
-		options.Progress = func(t certify.Trial) {
-			fmt.Fprintf(c.App.ErrWriter, "%s, GPU %s, %s %s: %s\n", display.Printable(t.Directory), trialGPU(t.GPU), t.Route, t.Direction, trialCell(t.Outcome, t.BytesPerSecond))
-		}
-		options.NICProgress = func(t certify.NICTrial) {
-			fmt.Fprintf(c.App.ErrWriter, "%s, GPU %s, %s %s: %s\n", display.Printable(t.NIC), trialGPU(t.GPU), t.Route, t.Operation, trialCell(t.Outcome, t.BytesPerSecond))
-		}
+		options.Progress = func(t certify.Trial) { fmt.Fprintln(c.App.ErrWriter, t.Summary()) }
+		options.NICProgress = func(t certify.NICTrial) { fmt.Fprintln(c.App.ErrWriter, t.Summary()) }
 	}
 	report, err := certify.Run(c.Context, c.Args().Slice(), &options)
 	if errors.Is(err, peerlane.ErrInvalid) {
@@ -89,9 +85,9 @@ func runCertify(c *cli.Context) error {
 	if c.Bool("json") {
 		remarks, printErr = c.App.ErrWriter, printJSON(c, report)
 	} else {
-		_, printErr = fmt.Fprint(c.App.Writer, certifySummary(report))
+		_, printErr = fmt.Fprint(c.App.Writer, report.Summary())
 	}
-	for i, text := range []string{string(saved) + "\n", certifyMarkdown(report)} {
+	for i, text := range []string{string(saved) + "\n", report.Markdown()} {
 		if _, err := files[i].WriteString(text); err != nil {
 			return err
 		}

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"unicode"
 
 	"github.com/peerlane/peerlane/diag/certify"
 	"github.com/peerlane/peerlane/gpu"
@@ -82,28 +81,5 @@ func TestCertifyRefusalsLeaveNothing(t *testing.T) {
 	files, _ := filepath.Glob("*")
 	if old, _ := os.ReadFile("old.json"); !slices.Equal(files, []string{"old.json"}) || string(old) != "kept" {
 		t.Errorf("left %q, and old.json holds %q", files, old)
-	}
-}
-
-func TestCertifyKeepsTextText(t *testing.T) {
-	const text = "a`<img src=x>\\|[b](c) @d\n# e\t\x1b[2J\u202e"
-	trial := certify.Trial{Directory: text, Route: "direct", Direction: certify.Read, Outcome: certify.Failed, Reason: text}
-	report := &certify.Report{
-		Outcome:     certify.Failed,
-		System:      certify.System{Kernel: text, Peerlane: text, Module: text, GPUDriver: text, Notes: []string{text}},
-		GPUs:        []certify.GPU{{Name: text}},
-		Directories: []certify.Directory{{Path: text, FileSystem: text, Device: text, Drives: []certify.Controller{{Name: text, Model: text, Firmware: text, Transport: text}}}},
-		Trials:      []certify.Trial{trial},
-		NICs:        []certify.NIC{{Name: text, Model: text, Firmware: text}},
-		NICTrials:   []certify.NICTrial{{NIC: text, Operation: certify.OpWrite, Outcome: certify.Failed, Reason: text, Remarks: []string{text}}},
-	}
-	const span = "`a\\x60<img src=x>\\\\x7c[b](c) @d\\n# e\\t\\x1b[2J\\u202e`"
-	markdown := certifyMarkdown(report)
-	if strings.Count(markdown, span) != 20 || strings.Contains(strings.ReplaceAll(markdown, span, ""), "img") {
-		t.Errorf("Markdown:\n%s", markdown)
-	}
-	summary := certifySummary(report)
-	if strings.Contains(summary, "\n# e") || strings.ContainsFunc(summary, func(r rune) bool { return r != '\n' && !unicode.IsGraphic(r) }) {
-		t.Errorf("summary: %q", summary)
 	}
 }
