@@ -16,10 +16,7 @@ import (
 	"github.com/peerlane/peerlane/internal/pending"
 )
 
-const (
-	sweepBlocks     = "4k,16k,64k,256k,1M,4M"
-	maxBenchSeconds = 7 * 24 * 60 * 60
-)
+const maxBenchSeconds = 7 * 24 * 60 * 60
 
 func benchCommand() *cli.Command {
 	return &cli.Command{
@@ -52,7 +49,7 @@ func benchFlags(defaultSize string) []cli.Flag {
 		&cli.Float64Flag{Name: "seconds", Usage: "run for `N` seconds", DefaultText: "5, or 1 for each point of a sweep"},
 		sizeFlag("size", "use `N` bytes of each file", defaultSize, 0),
 		&cli.BoolFlag{Name: "sweep", Usage: "measure each route at each block size", DisableDefaultText: true},
-		&cli.StringFlag{Name: "blocks", Usage: "sweep a `LIST` of block sizes", DefaultText: sweepBlocks},
+		&cli.StringFlag{Name: "blocks", Usage: "sweep a `LIST` of block sizes", DefaultText: "4k,16k,64k,256k,1M,4M"},
 		&cli.StringFlag{Name: "routes", Usage: "sweep a `LIST` of routes", DefaultText: "direct,relay,staged,host"},
 		&cli.StringFlag{Name: "svg", Usage: "sweep, and write a plot to `OUT`", TakesFile: true},
 	)
@@ -69,7 +66,7 @@ func benchFiles(c *cli.Context, write bool) error {
 	} else {
 		var result *bench.Result
 		if result, err = bench.Run(c.Context, options); result != nil {
-			err = cmp.Or(printBench(c, result), err)
+			err = cmp.Or(printBench(c, options, result), err)
 		}
 	}
 	switch {
@@ -99,22 +96,30 @@ func benchOptions(c *cli.Context, write bool) (o bench.Options, err error) {
 		return o, err
 	}
 	defer m.Close()
-	seconds := c.Float64("seconds")
 	o = bench.Options{
 		Paths: c.Args().Slice(), Write: write, GPUs: []int{c.Int("gpu")}, Policy: m.Policy(), Host: c.Bool("host"),
 		Block: sizeOf(c, "block"), Depth: c.Int("depth"), Random: c.Bool("random"), Size: sizeOf(c, "size"),
-		Duration: time.Duration(seconds * float64(time.Second)),
+	}
+	if o.Duration, err = benchDuration(c); err != nil {
+		return o, err
 	}
 	// To the library, zero means the default.
 	switch {
 	case o.Block == 0 || o.Depth == 0 || c.IsSet("size") && o.Size == 0:
 		return o, usagef("--block, --depth and --size cannot be 0")
-	case c.IsSet("seconds") && !(seconds >= 0.001 && seconds <= maxBenchSeconds):
-		return o, usagef("--seconds %v is not between 0.001 and %d", seconds, maxBenchSeconds)
 	case c.IsSet("gpus"):
 		o.GPUs, err = parseList("gpus", c.String("gpus"), strconv.Atoi)
 	}
 	return o, err
+}
+
+// benchDuration is 0 where --seconds has no value.
+func benchDuration(c *cli.Context) (time.Duration, error) {
+	seconds := c.Float64("seconds")
+	if c.IsSet("seconds") && !(seconds >= 0.001 && seconds <= maxBenchSeconds) {
+		return 0, usagef("--seconds %v is not between 0.001 and %d", seconds, maxBenchSeconds)
+	}
+	return time.Duration(seconds * float64(time.Second)), nil
 }
 
 // parseList reads a flag's values, which commas separate, and drops repeats.
@@ -134,42 +139,28 @@ func parseList[T comparable](flag, text string, parse func(string) (T, error)) (
 	return list, nil
 }
 
-// sweepAxes returns what the flags ask for, or else all that they allow.
-func sweepAxes(c *cli.Context, o bench.Options) (routes []peerlane.Route, blocks []int64, err error) {
-	switch {
-	case c.IsSet("routes"):
+// sweepAxes returns what the flags ask for, and nothing where they leave the choice.
+func sweepAxes(c *cli.Context) (routes []peerlane.Route, blocks []int64, err error) {
+	if c.IsSet("routes") {
 		routes, err = parseList("routes", c.String("routes"), func(name string) (peerlane.Route, error) { return peerlane.Route(name), nil })
-	case o.Host && o.Policy == peerlane.PolicyP2P:
-		err = fmt.Errorf("%w: the buffer is host memory", peerlane.ErrNoPeerToPeer)
-	case o.Host:
-		routes = []peerlane.Route{peerlane.Host}
-	case o.Policy == peerlane.PolicyP2P:
-		routes = []peerlane.Route{peerlane.Direct, peerlane.Relay}
-	case o.Policy == peerlane.PolicyStaged:
-		routes = []peerlane.Route{peerlane.Staged}
-	default:
-		routes = []peerlane.Route{peerlane.Direct, peerlane.Relay, peerlane.Staged, peerlane.Host}
 	}
-	if err != nil || c.IsSet("block") {
-		return routes, []int64{o.Block}, err
+	if c.IsSet("block") {
+		blocks = []int64{sizeOf(c, "block")}
+	} else if c.IsSet("blocks") && err == nil {
+		blocks, err = parseList("blocks", c.String("blocks"), func(text string) (int64, error) {
+			var s size
+			if err := s.Set(text); err != nil || s > 0 {
+				return int64(s), err
+			}
+			return 0, errors.New("a block cannot be empty")
+		})
+		slices.Sort(blocks)
 	}
-	list := sweepBlocks
-	if c.IsSet("blocks") {
-		list = c.String("blocks")
-	}
-	blocks, err = parseList("blocks", list, func(text string) (int64, error) {
-		var s size
-		if err := s.Set(text); err != nil || s > 0 {
-			return int64(s), err
-		}
-		return 0, errors.New("a block cannot be empty")
-	})
-	slices.Sort(blocks)
 	return routes, blocks, err
 }
 
 func benchSweep(c *cli.Context, o bench.Options) error {
-	routes, blocks, err := sweepAxes(c, o)
+	routes, blocks, err := sweepAxes(c)
 	if err != nil {
 		return err
 	}
@@ -196,7 +187,7 @@ func benchSweep(c *cli.Context, o bench.Options) error {
 	if plot == nil {
 		return nil
 	}
-	if _, err := plot.Write(plotSweep(o, points)); err != nil {
+	if _, err := plot.Write(bench.Plot(o, points)); err != nil {
 		return err
 	}
 	return plot.Publish()

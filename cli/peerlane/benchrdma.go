@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/urfave/cli/v2"
 
@@ -52,14 +51,6 @@ func refuseFlags(c *cli.Context, flags ...string) error {
 		}
 	}
 	return nil
-}
-
-func benchDuration(c *cli.Context) (time.Duration, error) {
-	seconds := c.Float64("seconds")
-	if !(seconds >= 0.001 && seconds <= maxBenchSeconds) {
-		return 0, usagef("--seconds %v is not between 0.001 and %d", seconds, maxBenchSeconds)
-	}
-	return time.Duration(seconds * float64(time.Second)), nil
 }
 
 func benchRDMA(c *cli.Context) error {

@@ -3,19 +3,13 @@ package main
 import (
 	"bufio"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/peerlane/peerlane"
 	"github.com/peerlane/peerlane/diag/bench"
 	"github.com/peerlane/peerlane/internal/display"
 )
-
-func workload(write, random bool) string {
-	return map[bool]string{false: "sequential", true: "random"}[random] + map[bool]string{false: " reads", true: " writes"}[write]
-}
 
 // linkLimit is in GB/s.
 func linkLimit(r *bench.Result) string {
@@ -25,12 +19,12 @@ func linkLimit(r *bench.Result) string {
 	return display.ThreeDigits(*r.LimitBytesPerSecond / 1e9)
 }
 
-func printBench(c *cli.Context, r *bench.Result) error {
+func printBench(c *cli.Context, o bench.Options, r *bench.Result) error {
 	if c.Bool("json") {
 		return printJSON(c, r)
 	}
 	out := bufio.NewWriter(c.App.Writer)
-	fmt.Fprintf(out, "%s of %s at depth %d, for %s\n", workload(r.Write, r.Random), display.Size(r.Block), r.Depth, display.Seconds(r.Seconds))
+	fmt.Fprintf(out, "%s of %s at depth %d, for %s\n", o.Workload(), display.Size(r.Block), r.Depth, display.Seconds(r.Seconds))
 	limit := "the path's limit is unknown"
 	if r.LimitBytesPerSecond != nil {
 		limit = fmt.Sprintf("%.0f%% of the path's %s GB/s", 100*r.BytesPerSecond / *r.LimitBytesPerSecond, linkLimit(r))
@@ -57,29 +51,13 @@ func printBench(c *cli.Context, r *bench.Result) error {
 	return out.Flush()
 }
 
-// sweepRun has a result's fields, unless it was not run.
-type sweepRun struct {
-	Route  peerlane.Route `json:"route"`
-	Block  int64          `json:"block"`
-	NotRun string         `json:"not_run,omitempty"`
-	*bench.Result
-}
-
 func printSweep(c *cli.Context, o bench.Options, points []bench.Point) error {
 	if c.Bool("json") {
-		var runs []sweepRun
-		for _, p := range points {
-			run := sweepRun{Route: p.Route, Block: p.Block, Result: p.Result}
-			if p.Err != nil {
-				run.NotRun = p.Err.Error()
-			}
-			runs = append(runs, run)
-		}
-		return printJSON(c, map[string]any{"runs": runs})
+		return printJSON(c, map[string]any{"runs": points})
 	}
 	out := bufio.NewWriter(c.App.Writer)
-	fmt.Fprintf(out, "%s at depth %d\n%s", workload(o.Write, o.Random), o.Depth, sweepTable(points))
-	for _, note := range sweepNotes(points) {
+	fmt.Fprintf(out, "%s at depth %d\n%s", o.Workload(), o.Depth, sweepTable(points))
+	for _, note := range bench.Notes(points) {
 		fmt.Fprintln(out, note)
 	}
 	return out.Flush()
@@ -102,35 +80,4 @@ func sweepTable(points []bench.Point) *display.Table {
 			display.ThreeDigits(r.CPUSecondsPerGiB), strings.Join(routes, ", "))
 	}
 	return table
-}
-
-// sweepNotes gives each reason and warning once. It leaves out the step down
-// that a route was measured by.
-func sweepNotes(points []bench.Point) (notes []string) {
-	note := func(text string) {
-		if text = display.Printable(text); !slices.Contains(notes, text) {
-			notes = append(notes, text)
-		}
-	}
-	for _, p := range points {
-		if p.Err != nil {
-			what := string(p.Route)
-			if slices.ContainsFunc(points, func(q bench.Point) bool {
-				return q.Route == p.Route && (q.Err == nil || q.Err.Error() != p.Err.Error())
-			}) {
-				what += " at " + display.Size(p.Block)
-			}
-			note(fmt.Sprintf("%s: not run: %v", what, p.Err))
-			continue
-		}
-		for _, reason := range p.Result.StepDowns {
-			if reason.Code != "policy" && reason.Code != "unregistered" {
-				note(fmt.Sprintf("%s: %s", p.Route, reason.Text))
-			}
-		}
-		for _, warning := range p.Result.Warnings {
-			note("warning: " + warning)
-		}
-	}
-	return notes
 }

@@ -16,7 +16,8 @@ import (
 )
 
 const (
-	maxBlock = 1 << 30
+	defaultDepth = 16
+	maxBlock     = 1 << 30
 	// maxInFlight is far more than any drive needs, and stops a slip of the hand
 	// from taking a machine's memory.
 	maxInFlight = 4 << 30
@@ -57,9 +58,14 @@ type Options struct {
 	_ struct{}
 }
 
+// Workload names the kind of work, such as "random reads".
+func (o Options) Workload() string {
+	return map[bool]string{false: "sequential", true: "random"}[o.Random] + map[bool]string{false: " reads", true: " writes"}[o.Write]
+}
+
 // settle fills in the defaults and checks the rest.
 func (o Options) settle() (Options, error) {
-	o.Block, o.Depth, o.Duration = cmp.Or(o.Block, 1<<20), cmp.Or(o.Depth, 16), cmp.Or(o.Duration, 5*time.Second)
+	o.Block, o.Depth, o.Duration = cmp.Or(o.Block, 1<<20), cmp.Or(o.Depth, defaultDepth), cmp.Or(o.Duration, 5*time.Second)
 	if len(o.GPUs) == 0 {
 		o.GPUs = []int{0}
 	}
@@ -116,69 +122,5 @@ func Run(ctx context.Context, options Options) (*Result, error) {
 	return measure(ctx, m, targets, o)
 }
 
-// Point is one route at one block size. It has a Result, or else an Err that
-// says why it could not run.
-type Point struct {
-	Route  peerlane.Route
-	Block  int64
-	Result *Result
-	Err    error
-
-	_ struct{}
-}
-
-// Sweep runs every route at every block size on the same files, in place of
-// options.Route and options.Block. A point that this machine or these files rule
-// out gets an Err. Any other failure ends the sweep, which returns the points so far.
-func Sweep(ctx context.Context, options Options, routes []peerlane.Route, blocks []int64) (points []Point, err error) {
-	if len(routes) == 0 || len(blocks) == 0 {
-		return nil, fmt.Errorf("%w: a sweep needs a route and a block size", ErrOptions)
-	}
-	series := make([][]Options, len(routes))
-	for i, route := range routes {
-		for _, block := range blocks {
-			options.Route, options.Block = route, block
-			o, err := options.settle()
-			if err != nil {
-				return nil, err
-			}
-			series[i] = append(series[i], o)
-		}
-	}
-	targets, err := openTargets(options, slices.Max(blocks))
-	if err != nil {
-		return nil, err
-	}
-	defer closeTargets(targets)
-	for _, runs := range series {
-		more, err := sweepRoute(ctx, targets, runs)
-		if points = append(points, more...); err != nil {
-			return points, err
-		}
-	}
-	return points, nil
-}
-
-func sweepRoute(ctx context.Context, targets []*target, runs []Options) (points []Point, err error) {
-	m, err := peerlane.New(&peerlane.Options{Policy: runs[0].Policy})
-	if err != nil {
-		return nil, err
-	}
-	defer m.Close()
-	for _, o := range runs {
-		result, err := measure(ctx, m, targets, o)
-		if err != nil && !ruledOut(err) {
-			return points, err
-		}
-		points = append(points, Point{Route: o.Route, Block: o.Block, Result: result, Err: err})
-	}
-	return points, nil
-}
-
 // unfit is a benchmark that makes sense, but not on this machine or these files.
 type unfit struct{ error }
-
-func ruledOut(err error) bool {
-	return errors.Is(err, peerlane.ErrNoGPU) || errors.Is(err, peerlane.ErrNoPeerToPeer) ||
-		errors.Is(err, peerlane.ErrOutOfMemory) || errors.As(err, new(unfit))
-}

@@ -7,9 +7,9 @@ import (
 	"runtime"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"github.com/peerlane/peerlane"
@@ -75,31 +75,22 @@ func fitsHost(bytes int64) error {
 
 // clock runs the streams side by side, and records what the process spends
 // meanwhile. The first to fail stops the others.
-func (r *Result) clock(ctx context.Context, streams []*stream, o Options) (time.Duration, error) {
-	running, stop := context.WithCancel(ctx)
-	defer stop()
-	var failure error
-	var once sync.Once
-	var group sync.WaitGroup
-	var took time.Duration
-
+func (r *Result) clock(ctx context.Context, streams []*stream, o Options) (took time.Duration, err error) {
+	group, running := errgroup.WithContext(ctx)
 	r.CPUSeconds, r.Allocations = spent(func() {
 		start := time.Now()
 		for _, s := range streams {
-			group.Go(func() {
-				err := s.run(running, start, o.Duration)
-				if err == nil && o.Write {
-					err = s.file.Sync()
+			group.Go(func() error {
+				if err := s.run(running, start, o.Duration); err != nil || !o.Write {
+					return err
 				}
-				if err != nil {
-					once.Do(func() { failure = err; stop() })
-				}
+				return s.file.Sync()
 			})
 		}
-		group.Wait()
+		err = group.Wait()
 		took = time.Since(start)
 	})
-	return took, failure
+	return took, err
 }
 
 // spent returns what the whole process spends while work runs.

@@ -1,7 +1,8 @@
-package main
+package bench
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"html"
 	"math"
@@ -10,7 +11,6 @@ import (
 	"strings"
 
 	"github.com/peerlane/peerlane"
-	"github.com/peerlane/peerlane/diag/bench"
 	"github.com/peerlane/peerlane/internal/display"
 )
 
@@ -37,13 +37,15 @@ var routeStyles = map[peerlane.Route]struct{ ink, mark string }{
 // plot is an SVG picture of a sweep.
 type plot struct {
 	bytes.Buffer
-	points []bench.Point
+	points []Point          // by rising block size
 	routes []peerlane.Route // those that ran
 	blocks []int64          // rising
 }
 
-func plotSweep(o bench.Options, points []bench.Point) []byte {
-	p := &plot{points: points}
+// Plot returns an SVG picture of what [Sweep] measured with these options: speed
+// and CPU cost against block size, above the [Notes].
+func Plot(o Options, points []Point) []byte {
+	p := &plot{points: slices.SortedStableFunc(slices.Values(points), func(a, b Point) int { return cmp.Compare(a.Block, b.Block) })}
 	for _, point := range points {
 		if p.blocks = append(p.blocks, point.Block); point.Result != nil {
 			p.routes = append(p.routes, point.Route)
@@ -52,7 +54,7 @@ func plotSweep(o bench.Options, points []bench.Point) []byte {
 	slices.Sort(p.blocks)
 	p.routes, p.blocks = slices.Compact(p.routes), slices.Compact(p.blocks)
 	var notes []string
-	for _, note := range append([]string{display.Printable(strings.Join(o.Paths, ", "))}, sweepNotes(points)...) {
+	for _, note := range append([]string{display.Printable(strings.Join(o.Paths, ", "))}, Notes(points)...) {
 		notes = append(notes, noteLine.FindAllString(note, -1)...)
 	}
 
@@ -60,14 +62,14 @@ func plotSweep(o bench.Options, points []bench.Point) []byte {
 	fmt.Fprintf(p, `<svg xmlns="http://www.w3.org/2000/svg" width="%[1]g" height="%[2]g" viewBox="0 0 %[1]g %[2]g" font-family="sans-serif" font-size="12" fill="#1b1b1b">
 <rect width="100%%" height="100%%" fill="white"/>
 `, plotWidth, notesTop+noteHeight*float64(len(notes)))
-	p.label(plotMargin, 30, `font-size="16" font-weight="bold"`, fmt.Sprintf("peerlane: %s at depth %d", workload(o.Write, o.Random), o.Depth))
+	p.label(plotMargin, 30, `font-size="16" font-weight="bold"`, "peerlane: "+o.Workload()+fmt.Sprint(" at depth ", cmp.Or(o.Depth, defaultDepth)))
 	for i, route := range p.routes {
 		x := plotMargin + 6 + 90*float64(i)
 		p.mark(x, 50, route)
 		p.label(x+12, 54, "", string(route))
 	}
-	p.panel(70, "GB/s", true, func(r *bench.Result) float64 { return r.BytesPerSecond / 1e9 })
-	p.panel(plotWidth-plotMargin-panelWidth, "CPU seconds per GiB", false, func(r *bench.Result) float64 { return r.CPUSecondsPerGiB })
+	p.panel(70, "GB/s", true, func(r *Result) float64 { return r.BytesPerSecond / 1e9 })
+	p.panel(plotWidth-plotMargin-panelWidth, "CPU seconds per GiB", false, func(r *Result) float64 { return r.CPUSecondsPerGiB })
 	for i, note := range notes {
 		p.label(plotMargin, notesTop+noteHeight*float64(i), `fill="#5f6368"`, note)
 	}
@@ -84,7 +86,7 @@ func (p *plot) mark(x, y float64, route peerlane.Route) {
 }
 
 // panel draws one value against the block size, which is on a log scale.
-func (p *plot) panel(left float64, title string, withLimits bool, value func(*bench.Result) float64) {
+func (p *plot) panel(left float64, title string, withLimits bool, value func(*Result) float64) {
 	highest, limits := 1e-9, map[peerlane.Route]float64{}
 	for _, point := range p.points {
 		if r := point.Result; r != nil {
