@@ -31,11 +31,11 @@ func roceDecodeCommand() *cli.Command {
 
 // captureReport is a form of decode's output. It is written as the capture is read.
 type captureReport interface {
-	packet(*roce.Packet)
-	transfer(*roce.Transfer)
-	pause(*roce.Pause)
-	// end is given the error that cut the reading short, if one did.
-	end(*roce.Summary, error) error
+	Packet(*roce.Packet)
+	Transfer(*roce.Transfer)
+	Pause(*roce.Pause)
+	// End is given the error that cut the reading short, if one did.
+	End(*roce.Summary, error) error
 }
 
 func roceDecode(c *cli.Context) error {
@@ -62,20 +62,20 @@ func roceDecode(c *cli.Context) error {
 	out := bufio.NewWriterSize(c.App.Writer, 256<<10)
 	var report captureReport = &captureText{out: out, everyPacket: c.Bool("packets")}
 	if c.Bool("json") {
-		report = newCaptureJSON(out)
+		report = roce.NewJSONWriter(out)
 	}
 	if !c.Bool("summary") {
 		chosen := c.Uint64Slice("qp")
 		wanted := func(qp uint32) bool { return len(chosen) == 0 || slices.Contains(chosen, uint64(qp)) }
-		options.OnPause = report.pause
+		options.OnPause = report.Pause
 		options.OnPacket = func(p *roce.Packet) {
 			if wanted(p.QP) {
-				report.packet(p)
+				report.Packet(p)
 			}
 		}
 		options.OnTransfer = func(t *roce.Transfer) {
 			if wanted(t.QueuePair.QP) {
-				report.transfer(t)
+				report.Transfer(t)
 			}
 		}
 	}
@@ -87,7 +87,7 @@ func roceDecode(c *cli.Context) error {
 	if summary == nil {
 		return err
 	}
-	return cmp.Or(report.end(summary, err), out.Flush(), err)
+	return cmp.Or(report.End(summary, err), err)
 }
 
 // liveReader suits a pipe from a running capture: it shows the output so far before it waits, and a signal ends the wait.

@@ -76,7 +76,7 @@ func (r *captureText) route(source, destination netip.Addr, qp uint32) *captureT
 
 func (r *captureText) print() { r.out.Write(r.say("\n").line) }
 
-func (r *captureText) packet(p *roce.Packet) {
+func (r *captureText) Packet(p *roce.Packet) {
 	corrupt, nak := p.ICRC != nil && !p.ICRCOK, p.AETH != nil && !p.AETH.Syndrome.IsAck()
 	if !r.everyPacket && !corrupt && !nak && p.Missing == 0 && p.Malformed == "" && p.Order != roce.Restarted && p.Order != roce.Late {
 		return
@@ -115,7 +115,7 @@ func (r *captureText) packet(p *roce.Packet) {
 	r.when(p.Order != "", ", ").say(string(p.Order)).when(p.Malformed != "", ", MALFORMED: ").say(p.Malformed).print()
 }
 
-func (r *captureText) transfer(t *roce.Transfer) {
+func (r *captureText) Transfer(t *roce.Transfer) {
 	qp := t.QueuePair
 	r.begin(t.Frame, t.Start).route(qp.Source, qp.Destination, qp.QP).say(string(qp.Transport), " ", string(t.Operation))
 	r.decimal(" of ", t.Bytes).say(" bytes").some(t.Packets, "packet", "packets").decimal(", psn ", int64(t.PSN))
@@ -145,7 +145,7 @@ func (r *captureText) transfer(t *roce.Transfer) {
 	r.print()
 }
 
-func (r *captureText) pause(p *roce.Pause) {
+func (r *captureText) Pause(p *roce.Pause) {
 	r.begin(p.Frame, p.Time).say(p.Sender.String(), "  ").when(!p.WholeLink, "PFC").when(p.WholeLink, "802.3x")
 	for priority, quanta := range p.Quanta {
 		if p.Priorities>>priority&1 == 0 || p.WholeLink && priority > 0 {
@@ -168,7 +168,7 @@ func captureTime(seconds *float64) string {
 	return time.Duration(*seconds*1e9 + 0.5).String()
 }
 
-func (r *captureText) end(s *roce.Summary, _ error) error {
+func (r *captureText) End(s *roce.Summary, _ error) error {
 	if r.started {
 		fmt.Fprintln(r.out)
 	}
