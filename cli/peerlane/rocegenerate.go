@@ -2,19 +2,16 @@ package main
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"io"
 	"math"
 	"math/bits"
 	"net"
 	"net/netip"
-	"os"
 	"strings"
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/peerlane/peerlane/internal/pending"
 	"github.com/peerlane/peerlane/rdma/roce"
 )
 
@@ -143,28 +140,21 @@ func roceGenerate(c *cli.Context) error {
 	}
 	traffic.PcapNG = strings.HasSuffix(strings.ToLower(path), ".pcapng")
 
-	file, report, commit := c.App.Writer, c.App.Writer, func() error { return nil }
-	if info, err := os.Stat(path); path == "-" {
-		report = c.App.ErrWriter
-	} else if err == nil && !info.Mode().IsRegular() { // a pipe, for a test bench
-		pipe, err := os.OpenFile(path, os.O_WRONLY, 0)
-		if err != nil {
-			return err
-		}
-		defer pipe.Close()
-		file, report = pipe, c.App.ErrWriter
-	} else {
-		out, err := pending.Create(path, 0o666)
-		if err != nil {
-			return err
-		}
-		defer out.Close()
-		file, commit = out, out.Publish
-	}
-	made, err := roce.Generate(c.Context, file, traffic)
-	if err != nil {
+	var made *roce.Generated
+	generate := func(w io.Writer) (err error) {
+		made, err = roce.Generate(c.Context, w, traffic)
 		return err
-	} else if err := commit(); err != nil {
+	}
+	report := c.App.Writer
+	if path == "-" || isSpecial(path) {
+		report = c.App.ErrWriter
+	}
+	if path == "-" {
+		err = generate(c.App.Writer)
+	} else {
+		err = writeOutput(path, generate)
+	}
+	if err != nil {
 		return err
 	}
 	return printGenerated(report, made, c.Bool("json"))
@@ -172,9 +162,7 @@ func roceGenerate(c *cli.Context) error {
 
 func printGenerated(out io.Writer, made *roce.Generated, asJSON bool) error {
 	if asJSON {
-		encoder := json.NewEncoder(out)
-		encoder.SetIndent("", "  ")
-		return encoder.Encode(made)
+		return writeJSON(out, made)
 	}
 	_, err := fmt.Fprintf(out, `Frames         %d in %s: %d RoCE, %d pause
 Gaps           %d, %d missing in all

@@ -1,19 +1,14 @@
 package main
 
 import (
-	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"path/filepath"
+	"io/fs"
 
 	"github.com/urfave/cli/v2"
-	"golang.org/x/sys/unix"
 
-	"github.com/peerlane/peerlane/gpu"
-	"github.com/peerlane/peerlane/internal/topoview"
+	"github.com/peerlane/peerlane/diag/topo"
 	"github.com/peerlane/peerlane/p2p"
 	"github.com/peerlane/peerlane/p2p/report"
 )
@@ -29,7 +24,7 @@ func topoCommand() *cli.Command {
 			&cli.BoolFlag{Name: "svg", Usage: "print a picture", DisableDefaultText: true},
 			&cli.StringFlag{Name: "save", Usage: "write a .tar.gz for a bug report to `FILE`, without serial numbers or host names", TakesFile: true},
 		},
-		Action: topo,
+		Action: runTopo,
 	}
 }
 
@@ -41,15 +36,15 @@ func fromFlag() cli.Flag {
 	}
 }
 
-func topo(c *cli.Context) error {
+func runTopo(c *cli.Context) error {
 	if c.Args().Present() {
 		return usagef("topo takes no arguments; to read a report, use --from %s", c.Args().First())
 	}
-	render, chosen := (*topoview.View).Tree, ""
+	render, chosen := (*topo.View).Tree, ""
 	for _, form := range []struct {
 		flag   string
-		render func(*topoview.View) string
-	}{{"matrix", (*topoview.View).Matrix}, {"pairs", (*topoview.View).Pairs}, {"svg", (*topoview.View).SVG}} {
+		render func(*topo.View) string
+	}{{"matrix", (*topo.View).Matrix}, {"pairs", (*topo.View).Pairs}, {"svg", (*topo.View).SVG}} {
 		if c.Bool(form.flag) && chosen != "" {
 			return usagef("choose one of --%s and --%s", chosen, form.flag)
 		} else if c.Bool(form.flag) {
@@ -68,15 +63,14 @@ func topo(c *cli.Context) error {
 		return err
 	}
 	if name := c.String("save"); name != "" {
-		if err := saveReport(name, m); err != nil {
-			// The error may name the temporary file, which means nothing to the user.
-			if errno, ok := errors.AsType[unix.Errno](err); ok {
-				err = errno
+		if err := writeOutput(name, func(w io.Writer) error { return report.Save(w, m) }); err != nil {
+			if failure, ok := errors.AsType[*fs.PathError](err); ok {
+				err = failure.Err
 			}
 			return fmt.Errorf("saving %s: %w", name, err)
 		}
 	}
-	view := topoview.New(m)
+	view := topo.New(m)
 	if c.Bool("json") {
 		return view.WriteJSON(c.App.Writer)
 	}
@@ -84,50 +78,10 @@ func topo(c *cli.Context) error {
 	return err
 }
 
-// openMachine reads the reports named by --from, or else this machine with
-// whatever NVML and the module can add. Neither is required.
+// openMachine reads the reports named by --from, or else this machine.
 func openMachine(c *cli.Context) (*p2p.Machine, error) {
 	if reports := c.StringSlice("from"); len(reports) > 0 {
 		return report.Open(reports, report.Options{})
 	}
-	inventory, nvmlErr := gpu.TakeInventory()
-	options := report.Options{GPUDriver: inventory.Driver}
-	for _, card := range inventory.Cards {
-		options.GPUs = append(options.GPUs, card.Address)
-		options.Known = append(options.Known, p2p.Device{Address: card.Address, Model: card.Name, Fabric: card.Fabric})
-	}
-	if module, err := gpu.OpenModule(); err == nil {
-		defer module.Close()
-		options.ACS = module.ACS
-	}
-	m, err := report.Open(nil, options)
-	if err == nil && nvmlErr != nil {
-		m.Warnings = append(m.Warnings, fmt.Sprintf("NVLink and C2C links are unknown: %v.", nvmlErr))
-	}
-	return m, err
-}
-
-// saveReport leaves either the whole archive under the name or what was there.
-func saveReport(name string, m *p2p.Machine) error {
-	var archive bytes.Buffer
-	if err := report.Save(&archive, m); err != nil {
-		return err
-	}
-	// A rename would replace a device or a pipe, not write to it.
-	if info, err := os.Stat(name); err == nil && !info.Mode().IsRegular() {
-		return os.WriteFile(name, archive.Bytes(), 0o644)
-	}
-	if target, err := filepath.EvalSymlinks(name); err == nil {
-		name = target
-	}
-	f, err := os.CreateTemp(filepath.Dir(name), ".peerlane-*")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(f.Name())
-	_, err = f.Write(archive.Bytes())
-	if err := cmp.Or(err, f.Chmod(0o644), f.Sync(), f.Close()); err != nil {
-		return err
-	}
-	return os.Rename(f.Name(), name)
+	return topo.Survey()
 }

@@ -1,6 +1,7 @@
-// Package topoview shows a p2p.Machine to people, as a tree, a matrix or a
-// picture, and to programs as JSON.
-package topoview
+// Package topo surveys a machine's PCIe tree with all that its GPU driver can
+// add, and shows a [p2p.Machine] to people, as a tree, a matrix or a picture, and
+// to programs as JSON.
+package topo
 
 import (
 	"cmp"

@@ -1,4 +1,4 @@
-package topoview
+package topo
 
 import (
 	"bufio"
