@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -27,7 +26,7 @@ func benchCommand() *cli.Command {
 			Usage:     "measure reads from files or block devices, all at once",
 			ArgsUsage: "FILE...",
 			Flags:     benchFlags("all of it"),
-			Action:    func(c *cli.Context) error { return benchFiles(c, false) },
+			Action:    suggestHost(func(c *cli.Context) error { return benchFiles(c, false) }),
 		}, {
 			Name:  "write",
 			Usage: "measure writes to files of its own, all at once",
@@ -35,7 +34,7 @@ func benchCommand() *cli.Command {
 				"that directory and has no name, so nothing is overwritten and nothing is left behind.",
 			ArgsUsage: "FILE...",
 			Flags:     benchFlags("256M"),
-			Action:    func(c *cli.Context) error { return benchFiles(c, true) },
+			Action:    suggestHost(func(c *cli.Context) error { return benchFiles(c, true) }),
 		}, benchRDMACommand(), benchRingCommand()},
 	}
 }
@@ -69,12 +68,7 @@ func benchFiles(c *cli.Context, write bool) error {
 			err = cmp.Or(printBench(c, options, result), err)
 		}
 	}
-	switch {
-	case errors.Is(err, bench.ErrOptions):
-		return usageError{err}
-	case errors.Is(err, peerlane.ErrNoGPU):
-		return fmt.Errorf("%w; --host needs none", err)
-	case err != nil && errors.Is(err, c.Context.Err()):
+	if err != nil && errors.Is(err, c.Context.Err()) {
 		return errors.New("interrupted")
 	}
 	return err

@@ -2,7 +2,6 @@ package main
 
 import (
 	"bufio"
-	"errors"
 	"fmt"
 
 	"github.com/urfave/cli/v2"
@@ -10,8 +9,6 @@ import (
 	"github.com/peerlane/peerlane/diag/bench"
 	"github.com/peerlane/peerlane/internal/display"
 )
-
-const benchService = "bench rdma"
 
 func benchRDMACommand() *cli.Command {
 	return &cli.Command{
@@ -28,7 +25,7 @@ func benchRDMACommand() *cli.Command {
 			&cli.Float64Flag{Name: "seconds", Aliases: []string{"D"}, Usage: "run for `N` seconds", Value: 5},
 			sizeFlag("max-size", "with --listen, refuse messages of more than `N` bytes", "1G", 1<<30),
 		),
-		Action: benchRDMA,
+		Action: suggestHost(benchRDMA),
 	}
 }
 
@@ -66,26 +63,24 @@ func benchRDMA(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	m, err := newMeeting(c, benchService, address)
+	e, err := newEnd(c, bench.RDMAService, address)
 	if err != nil {
 		return err
 	}
-	defer m.manager.Close()
+	defer e.manager.Close()
 
 	options := bench.RDMAOptions{
-		Conn: m.options, Op: c.String("op"), Latency: c.Bool("latency"), Size: sizeOf(c, "size"),
+		Conn: e.options, Op: c.String("op"), Latency: c.Bool("latency"), Size: sizeOf(c, "size"),
 		Duration: duration, MaxSize: sizeOf(c, "max-size"),
 	}
 	options.Conn.Depth = c.Int("depth")
 	var result *bench.RDMAResult
 	if serving {
-		result, err = bench.ServeRDMA(c.Context, m.manager, m.accept, options)
+		result, err = bench.ServeRDMA(c.Context, e.manager, e.accept, options)
 	} else {
-		result, err = bench.RunRDMA(c.Context, m.manager, m.dial, options)
+		result, err = bench.RunRDMA(c.Context, e.manager, e.meeting.Dial, options)
 	}
-	if errors.Is(err, bench.ErrOptions) {
-		return usageError{err}
-	} else if err != nil {
+	if err != nil {
 		return err
 	}
 	return printBenchRDMA(c, result)

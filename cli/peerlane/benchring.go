@@ -3,7 +3,6 @@ package main
 import (
 	"bufio"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -34,15 +33,13 @@ func benchRingCommand() *cli.Command {
 			&cli.Float64Flag{Name: "seconds", Aliases: []string{"D"}, Usage: "run for `N` seconds", Value: 5},
 			&cli.BoolFlag{Name: "by-hand", Usage: "play against your own ring: print this end's endpoint, and read the ring's from standard input", DisableDefaultText: true},
 		),
-		Action: func(c *cli.Context) error {
+		Action: suggestHost(func(c *cli.Context) error {
 			result, err := benchRing(c)
-			if errors.Is(err, bench.ErrOptions) {
-				return usageError{err}
-			} else if err != nil {
+			if err != nil {
 				return err
 			}
 			return printBenchRing(c, result)
-		},
+		}),
 	}
 }
 
@@ -67,16 +64,15 @@ func benchRing(c *cli.Context) (*bench.RingResult, error) {
 	if err != nil {
 		return nil, err
 	}
-	m, err := newMeeting(c, "bench ring", address)
+	e, err := newEnd(c, bench.RingService, address)
 	if err != nil {
 		return nil, err
 	}
-	defer m.manager.Close()
-	if o.Conn = m.options; serving {
-		return bench.ServeRing(c.Context, m.manager, m.accept, o)
+	defer e.manager.Close()
+	if o.Conn = e.options; serving {
+		return bench.ServeRing(c.Context, e.manager, e.accept, o)
 	}
-	m.options.GPU = -1
-	return bench.RunRing(c.Context, m.manager, m.dial, o)
+	return bench.RunRing(c.Context, e.manager, e.meeting.Dial, o)
 }
 
 func benchRingByHand(c *cli.Context, o bench.RingOptions) (_ *bench.RingResult, err error) {

@@ -64,7 +64,7 @@ func runCertify(c *cli.Context) error {
 
 	options := certify.Options{GPUs: c.IntSlice("gpu"), Size: sizeOf(c, "size"), Duration: time.Duration(seconds * float64(time.Second))}
 	options.NICs, options.NoNICs = c.StringSlice("nic"), c.Bool("no-nics")
-	if _, err := unix.IoctlGetTermios(unix.Stderr, unix.TCGETS); err == nil {
+	if isTerminal(c.App.ErrWriter) {
 		options.Progress = func(t certify.Trial) { fmt.Fprintln(c.App.ErrWriter, t.Summary()) }
 		options.NICProgress = func(t certify.NICTrial) { fmt.Fprintln(c.App.ErrWriter, t.Summary()) }
 	}

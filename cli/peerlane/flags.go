@@ -70,14 +70,21 @@ func newManager(c *cli.Context) (*peerlane.Manager, error) {
 	return m, nil
 }
 
-// allocate makes a buffer where the placement flags say.
-func allocate(c *cli.Context, m *peerlane.Manager, bytes int64) (*peerlane.Buffer, error) {
+// chosenGPU returns the placement flags' CUDA ordinal, or -1 for host memory.
+func chosenGPU(c *cli.Context) int {
 	if c.Bool("host") {
-		return m.AllocHost(bytes)
+		return -1
 	}
-	buffer, err := m.Alloc(c.Context, c.Int("gpu"), bytes)
-	if errors.Is(err, peerlane.ErrNoGPU) {
-		err = fmt.Errorf("%w; --host needs none", err)
+	return c.Int("gpu")
+}
+
+// suggestHost wraps the action of a command that has the placement flags.
+func suggestHost(action cli.ActionFunc) cli.ActionFunc {
+	return func(c *cli.Context) error {
+		err := action(c)
+		if errors.Is(err, peerlane.ErrNoGPU) {
+			err = fmt.Errorf("%w; --host needs none", err)
+		}
+		return err
 	}
-	return buffer, err
 }

@@ -114,9 +114,9 @@ func TestSizesTakeSuffixes(t *testing.T) {
 
 func TestProgressIsDrawnOnlyOnATerminal(t *testing.T) {
 	var plain bytes.Buffer
-	advance, finish := progress(&plain, "load", 100)
-	advance(50)
-	if finish(); plain.Len() > 0 {
+	bar := progressBar{out: &plain}
+	bar.show("load", 50, 100)
+	if bar.clear(); plain.Len() > 0 {
 		t.Errorf("not a terminal, yet %q", plain.String())
 	}
 
@@ -133,10 +133,13 @@ func TestProgressIsDrawnOnlyOnATerminal(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer terminal.Close()
-	advance, finish = progress(terminal, "load", 2<<20)
-	defer finish()
-	advance(1 << 20)
-	for !strings.Contains(plain.String(), "1.0 MiB / 2.0 MiB") {
+	bar = progressBar{out: terminal}
+	defer bar.clear()
+	bar.show("load", 0, 100)
+	bar.show("load", 100, 100)
+	bar.show("hash", 0, 2<<20)
+	bar.show("hash", 1<<20, 2<<20)
+	for !strings.Contains(plain.String(), "hash 1.0 MiB / 2.0 MiB") {
 		if _, err := io.CopyN(&plain, screen, 1); err != nil || plain.Len() > 2000 {
 			t.Fatalf("%v; the terminal shows %q", err, plain.String())
 		}

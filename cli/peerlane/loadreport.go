@@ -4,32 +4,15 @@ import (
 	"bufio"
 	"fmt"
 	"io"
-	"time"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/peerlane/peerlane"
+	"github.com/peerlane/peerlane/bulk"
 	"github.com/peerlane/peerlane/internal/display"
 )
 
-// transferReport says what was moved, and which way.
-type transferReport struct {
-	Bytes     int64             `json:"bytes"`
-	Seconds   float64           `json:"seconds"`
-	Routes    peerlane.Routes   `json:"routes"`
-	Reasons   []string          `json:"reasons"`
-	StepDowns []peerlane.Reason `json:"step_downs"`
-}
-
-func newTransferReport(s peerlane.Summary, took time.Duration) transferReport {
-	r := transferReport{Bytes: s.Bytes, Seconds: took.Seconds(), Routes: s.Routes, Reasons: []string{}, StepDowns: []peerlane.Reason{}}
-	for _, reason := range s.Reasons {
-		r.Reasons, r.StepDowns = append(r.Reasons, reason.Text), append(r.StepDowns, reason)
-	}
-	return r
-}
-
-func (r *transferReport) print(out io.Writer, verb, where string) {
+func printTransfer(out io.Writer, r bulk.Report, verb, where string) {
 	fmt.Fprintf(out, "%s %s %s in %.3f s", verb, display.Size(r.Bytes), where, r.Seconds)
 	if r.Bytes > 0 {
 		fmt.Fprintf(out, " (%.3g GB/s)", float64(r.Bytes)/r.Seconds/1e9)
@@ -46,11 +29,11 @@ func (r *transferReport) print(out io.Writer, verb, where string) {
 }
 
 type loadReport struct {
-	transferReport
-	SHA256 *string      `json:"sha256"`
-	GPU    *int         `json:"gpu"`
-	Files  []loadedFile `json:"files"`
-	Save   *savedFile   `json:"save,omitempty"`
+	bulk.Report
+	SHA256 *string          `json:"sha256"`
+	GPU    *int             `json:"gpu"`
+	Files  []loadedFile     `json:"files"`
+	Save   *bulk.FileReport `json:"save,omitempty"`
 }
 
 type loadedFile struct {
@@ -59,11 +42,6 @@ type loadedFile struct {
 	BufferOffset int64              `json:"buffer_offset"`
 	SHA256       string             `json:"sha256,omitempty"`
 	Plan         []peerlane.Segment `json:"plan,omitzero"`
-}
-
-type savedFile struct {
-	Path string `json:"path"`
-	transferReport
 }
 
 func (r *loadReport) print(c *cli.Context) error {
@@ -79,9 +57,9 @@ func (r *loadReport) print(c *cli.Context) error {
 			fmt.Fprintf(out, "%14d %14d %10d  %s\n", s.FileOffset, s.BufferOffset, s.Length, s.Route)
 		}
 	}
-	r.transferReport.print(out, "loaded", "into "+memoryName(r.GPU))
+	printTransfer(out, r.Report, "loaded", "into "+memoryName(r.GPU))
 	if r.Save != nil {
-		r.Save.print(out, "saved", "to "+display.Printable(r.Save.Path))
+		printTransfer(out, r.Save.Report, "saved", "to "+display.Printable(r.Save.Path))
 	}
 	for _, file := range r.Files {
 		if file.SHA256 != "" {

@@ -15,6 +15,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/peerlane/peerlane"
+	"github.com/peerlane/peerlane/diag/bench"
 	"github.com/peerlane/peerlane/internal/display"
 )
 
@@ -124,7 +125,7 @@ func onUsageError(_ *cli.Context, err error, _ bool) error { return usageError{e
 
 func exitStatus(err error) int {
 	var unknownTopic cli.ExitCoder
-	if errors.As(err, new(usageError)) || errors.As(err, &unknownTopic) {
+	if errors.As(err, new(usageError)) || errors.As(err, &unknownTopic) || errors.Is(err, bench.ErrOptions) {
 		return exitUsage
 	}
 	if errors.Is(err, peerlane.ErrNoPeerToPeer) {

@@ -9,22 +9,42 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// progress draws a bar if out is a terminal. finish takes it away again.
-func progress(out io.Writer, label string, total int64) (advance func(int64), finish func()) {
-	terminal, ok := out.(*os.File)
-	if ok {
-		_, err := unix.IoctlGetTermios(int(terminal.Fd()), unix.TCGETS)
-		ok = err == nil
+// progressBar draws each stage's bar in turn, if its output is a terminal.
+type progressBar struct {
+	out     io.Writer
+	display *mpb.Progress
+	bar     *mpb.Bar // nil while none is drawn
+}
+
+// show is a [bulk.Progress].
+func (p *progressBar) show(stage string, done, total int64) {
+	if p.bar == nil && done < total && isTerminal(p.out) {
+		p.display = mpb.New(mpb.WithOutput(p.out), mpb.WithWidth(40))
+		p.bar = p.display.AddBar(total, mpb.BarRemoveOnComplete(),
+			mpb.PrependDecorators(decor.Name(stage+" "), decor.CountersKibiByte("% .1f / % .1f")),
+			mpb.AppendDecorators(decor.AverageSpeed(decor.SizeB1000(0), "% .2f")))
 	}
-	if !ok || total == 0 {
-		return func(int64) {}, func() {}
+	if done == total {
+		p.clear()
+	} else if p.bar != nil {
+		p.bar.SetCurrent(done)
 	}
-	display := mpb.New(mpb.WithOutput(out), mpb.WithWidth(40))
-	bar := display.AddBar(total, mpb.BarRemoveOnComplete(),
-		mpb.PrependDecorators(decor.Name(label+" "), decor.CountersKibiByte("% .1f / % .1f")),
-		mpb.AppendDecorators(decor.AverageSpeed(decor.SizeB1000(0), "% .2f")))
-	return bar.IncrInt64, func() {
-		bar.Abort(true)
-		display.Wait()
+}
+
+// clear takes the bar away, which a stage that fails leaves drawn.
+func (p *progressBar) clear() {
+	if p.bar != nil {
+		p.bar.Abort(true)
+		p.display.Wait()
+		p.bar = nil
 	}
+}
+
+func isTerminal(out io.Writer) bool {
+	file, ok := out.(*os.File)
+	if !ok {
+		return false
+	}
+	_, err := unix.IoctlGetTermios(int(file.Fd()), unix.TCGETS)
+	return err == nil
 }

@@ -5,12 +5,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"time"
 
 	"github.com/peerlane/peerlane"
-	"github.com/peerlane/peerlane/internal/control"
+	"github.com/peerlane/peerlane/peer"
 	"github.com/peerlane/peerlane/rdma"
+)
+
+// What the commands meet for, as [peer.Meeting.Service].
+const (
+	RDMAService = "bench rdma"
+	RingService = "bench ring"
 )
 
 // RDMAOptions describe one end of an RDMA benchmark. The defaults are perftest's.
@@ -110,7 +115,7 @@ func (w workload) echoed() bool { return w.Latency && w.Op != "read" }
 // RunRDMA measures against a peer that runs [ServeRDMA]. Once the options are
 // found good, it calls meet for an authenticated stream to that peer.
 // Connecting, registering and a first round of messages are outside the time.
-func RunRDMA(ctx context.Context, m *peerlane.Manager, meet func() (net.Conn, error), o RDMAOptions) (*RDMAResult, error) {
+func RunRDMA(ctx context.Context, m *peerlane.Manager, meet peer.Meet, o RDMAOptions) (*RDMAResult, error) {
 	w := workload{Op: cmp.Or(o.Op, "write"), Latency: o.Latency, Size: cmp.Or(o.Size, 64<<10), Depth: cmp.Or(o.Conn.Depth, 128)}
 	if o.Latency {
 		w.Size, w.Depth = cmp.Or(o.Size, 2), cmp.Or(o.Conn.Depth, 1)
@@ -125,7 +130,7 @@ func RunRDMA(ctx context.Context, m *peerlane.Manager, meet func() (net.Conn, er
 		o.Conn.Depth = 0
 	}
 	return atEnd(ctx, m, meet, o.Conn, func(e *end) (s score, err error) {
-		if err := control.Tell(ctx, e.conn, w); err != nil {
+		if err := e.session.Tell(ctx, w); err != nil {
 			return s, err
 		}
 		if err := e.prepare(ctx, w, false); err != nil {
@@ -134,20 +139,20 @@ func RunRDMA(ctx context.Context, m *peerlane.Manager, meet func() (net.Conn, er
 		if s, err = e.drive(ctx, cmp.Or(o.Duration, 5*time.Second)); err != nil {
 			return s, err
 		}
-		if err := control.Tell(ctx, e.conn, s); err != nil {
+		if err := e.session.Tell(ctx, s); err != nil {
 			return s, err
 		}
 		// The server may still be working through messages that its NIC has acknowledged.
-		return s, control.Hear(ctx, e.conn, new(score))
+		return s, e.session.Hear(ctx, new(score))
 	})
 }
 
 // ServeRDMA is the other end of one [RunRDMA].
-func ServeRDMA(ctx context.Context, m *peerlane.Manager, meet func() (net.Conn, error), o RDMAOptions) (*RDMAResult, error) {
+func ServeRDMA(ctx context.Context, m *peerlane.Manager, meet peer.Meet, o RDMAOptions) (*RDMAResult, error) {
 	o.Conn.Depth = cmp.Or(o.Conn.Depth, receiveDepth)
 	return atEnd(ctx, m, meet, o.Conn, func(e *end) (s score, err error) {
 		var w workload
-		if err := control.HearWithin(ctx, e.conn, cmp.Or(o.Conn.Timeout, 10*time.Second), &w); err != nil {
+		if err := e.session.HearRequest(ctx, &w); err != nil {
 			return s, err
 		}
 		if err := w.check(); err != nil {
@@ -163,12 +168,12 @@ func ServeRDMA(ctx context.Context, m *peerlane.Manager, meet func() (net.Conn, 
 			if err := e.answer(ctx); err != nil {
 				return err
 			}
-			return control.Hear(ctx, e.conn, &s)
+			return e.session.Hear(ctx, &s)
 		})
 		if err != nil {
 			return s, err
 		}
 		e.attribute(s.Messages * w.Size)
-		return s, control.Tell(ctx, e.conn, s)
+		return s, e.session.Tell(ctx, s)
 	})
 }

@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 
 	"github.com/peerlane/peerlane"
-	"github.com/peerlane/peerlane/internal/control"
+	"github.com/peerlane/peerlane/bulk"
+	"github.com/peerlane/peerlane/peer"
 )
 
 // end is one end of a benchmark.
@@ -15,7 +15,8 @@ type end struct {
 	workload
 	manager *peerlane.Manager
 	gpu     int
-	conn    *peerlane.Conn
+	session *peer.Session
+	conn    *peerlane.Conn // the session's
 	buffer  *peerlane.Buffer
 	region  *peerlane.Region
 	// message is what this end starts, again and again.
@@ -28,25 +29,12 @@ type end struct {
 	result   RDMAResult
 }
 
-// converse makes a connection, and ends it after work.
-func converse(ctx context.Context, m *peerlane.Manager, meet func() (net.Conn, error), o peerlane.ConnOptions, work func(*peerlane.Conn) error) error {
-	stream, err := meet()
-	if err != nil {
-		return err
-	}
-	conn, err := m.Connect(ctx, stream, &o)
-	if err != nil {
-		return err
-	}
-	return control.End(conn, work(conn))
-}
-
 // atEnd connects, does one end's part, and makes the result.
-func atEnd(ctx context.Context, m *peerlane.Manager, meet func() (net.Conn, error), o peerlane.ConnOptions, part func(*end) (score, error)) (*RDMAResult, error) {
+func atEnd(ctx context.Context, m *peerlane.Manager, meet peer.Meet, o peerlane.ConnOptions, part func(*end) (score, error)) (*RDMAResult, error) {
 	e := &end{manager: m, gpu: o.GPU}
 	var s score
-	err := converse(ctx, m, meet, o, func(conn *peerlane.Conn) (err error) {
-		e.conn = conn
+	err := peer.Converse(ctx, m, meet, o, func(session *peer.Session) (err error) {
+		e.session, e.conn = session, session.Conn
 		s, err = part(e)
 		return err
 	})
@@ -63,10 +51,8 @@ func atEnd(ctx context.Context, m *peerlane.Manager, meet func() (net.Conn, erro
 	r.Op, r.Size, r.Depth, r.Halved = e.Op, e.Size, e.Depth, e.echoed()
 	r.Messages, r.Bytes, r.Seconds, r.Latency = s.Messages, s.Messages*e.Size, s.Seconds, s.Latency
 	r.BytesPerSecond, r.MessagesPerSecond = float64(r.Bytes)/r.Seconds, float64(r.Messages)/r.Seconds
-	r.Routes, r.Reasons, r.StepDowns = e.summary.Routes, []string{}, append([]peerlane.Reason{}, e.summary.Reasons...)
-	for _, reason := range r.StepDowns {
-		r.Reasons = append(r.Reasons, reason.Text)
-	}
+	moved := bulk.NewReport(e.summary, 0)
+	r.Routes, r.Reasons, r.StepDowns = moved.Routes, moved.Reasons, moved.StepDowns
 	return &r, nil
 }
 
@@ -109,10 +95,10 @@ func (e *end) prepare(ctx context.Context, w workload, server bool) (err error) 
 			return err
 		}
 	}
-	if err := control.Tell(ctx, e.conn, ours); err != nil {
+	if err := e.session.Tell(ctx, ours); err != nil {
 		return err
 	}
-	return control.Hear(ctx, e.conn, &e.message.Remote)
+	return e.session.Hear(ctx, &e.message.Remote)
 }
 
 // arrivalOffset keeps what arrives off the cache lines of what leaves.

@@ -4,12 +4,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"net"
 	"net/netip"
 	"time"
 
 	"github.com/peerlane/peerlane"
-	"github.com/peerlane/peerlane/internal/control"
+	"github.com/peerlane/peerlane/peer"
 )
 
 const (
@@ -122,32 +121,32 @@ func (o *RingOptions) settle() (ringWork, peerlane.RingOptions, error) {
 
 // RunRing plays an instrument, in host memory, against a peer that runs
 // [ServeRing]. meet is as for [RunRDMA].
-func RunRing(ctx context.Context, m *peerlane.Manager, meet func() (net.Conn, error), o RingOptions) (r *RingResult, err error) {
+func RunRing(ctx context.Context, m *peerlane.Manager, meet peer.Meet, o RingOptions) (r *RingResult, err error) {
 	w, shape, err := o.settle()
 	if err != nil {
 		return nil, err
 	}
-	err = converse(ctx, m, meet, o.Conn, func(conn *peerlane.Conn) error {
-		if err := control.Tell(ctx, conn, w); err != nil {
+	err = peer.Converse(ctx, m, meet, o.Conn, func(session *peer.Session) error {
+		if err := session.Tell(ctx, w); err != nil {
 			return err
 		}
 		// A server that has no memory for the ring says so here.
-		if err := control.Hear(ctx, conn, new(ringWork)); err != nil {
+		if err := session.Hear(ctx, new(ringWork)); err != nil {
 			return err
 		}
 		return withSender(ctx, m, shape, func(b *peerlane.Buffer) (*peerlane.RingSender, error) {
-			return conn.OpenRingSender(ctx, b, shape)
+			return session.Conn.OpenRingSender(ctx, b, shape)
 		}, func(s *peerlane.RingSender, memory []byte) error {
 			if r, err = play(ctx, s, memory, w, o); err != nil {
 				return err
 			}
 			brief := *r
 			brief.Histogram = []Bin{} // it would not fit in a note
-			if err := control.Tell(ctx, conn, brief); err != nil {
+			if err := session.Tell(ctx, brief); err != nil {
 				return err
 			}
 			var report RingReport
-			err := control.Hear(ctx, conn, &report)
+			err := session.Hear(ctx, &report)
 			r.join(&report)
 			return err
 		})

@@ -4,23 +4,21 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"net"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/peerlane/peerlane"
-	"github.com/peerlane/peerlane/internal/control"
+	"github.com/peerlane/peerlane/peer"
 )
 
 // ServeRing is the other end of one [RunRing]. It runs no kernel: the CPU
 // answers each message as it is published, with a reply that already lies in the
 // ring's memory.
-func ServeRing(ctx context.Context, m *peerlane.Manager, meet func() (net.Conn, error), o RingOptions) (*RingResult, error) {
+func ServeRing(ctx context.Context, m *peerlane.Manager, meet peer.Meet, o RingOptions) (*RingResult, error) {
 	var r RingResult
-	err := converse(ctx, m, meet, o.Conn, func(conn *peerlane.Conn) error {
+	err := peer.Converse(ctx, m, meet, o.Conn, func(session *peer.Session) error {
 		var w ringWork
-		if err := control.HearWithin(ctx, conn, cmp.Or(o.Conn.Timeout, 10*time.Second), &w); err != nil {
+		if err := session.HearRequest(ctx, &w); err != nil {
 			return err
 		}
 		shape, err := w.options()
@@ -35,10 +33,10 @@ func ServeRing(ctx context.Context, m *peerlane.Manager, meet func() (net.Conn, 
 		if err := writeReplies(buffer, shape, w.Size); err != nil {
 			return err
 		}
-		if err := control.Tell(ctx, conn, w); err != nil {
+		if err := session.Tell(ctx, w); err != nil {
 			return err
 		}
-		ring, err := conn.OpenRing(ctx, buffer, shape)
+		ring, err := session.Conn.OpenRing(ctx, buffer, shape)
 		if err != nil {
 			return err
 		}
@@ -46,7 +44,7 @@ func ServeRing(ctx context.Context, m *peerlane.Manager, meet func() (net.Conn, 
 
 		over := errors.New("the instrument has finished")
 		group, running := errgroup.WithContext(ctx)
-		group.Go(func() error { return cmp.Or(control.Hear(running, conn, &r), over) })
+		group.Go(func() error { return cmp.Or(session.Hear(running, &r), over) })
 		group.Go(func() error { return answerAll(running, ring, w.Size) })
 		if err := group.Wait(); err != over {
 			return err
@@ -56,7 +54,7 @@ func ServeRing(ctx context.Context, m *peerlane.Manager, meet func() (net.Conn, 
 			report.GPU = new(o.Conn.GPU)
 		}
 		r.join(report)
-		return control.Tell(ctx, conn, report)
+		return session.Tell(ctx, report)
 	})
 	if err != nil {
 		return nil, err

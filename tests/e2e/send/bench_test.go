@@ -3,6 +3,7 @@
 package send
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"strings"
@@ -34,10 +35,10 @@ func runBench(t *testing.T, m *peerlane.Manager, client, server bench.RDMAOption
 	defer socket.Close()
 	served := make(chan error)
 	go func() {
-		_, err := bench.ServeRDMA(t.Context(), m, socket.Accept, server)
+		_, err := bench.ServeRDMA(t.Context(), m, func(context.Context) (net.Conn, error) { return socket.Accept() }, server)
 		served <- err
 	}()
-	r, err := bench.RunRDMA(t.Context(), m, func() (net.Conn, error) { return net.Dial("tcp", socket.Addr().String()) }, client)
+	r, err := bench.RunRDMA(t.Context(), m, func(context.Context) (net.Conn, error) { return net.Dial("tcp", socket.Addr().String()) }, client)
 	return r, err, <-served
 }
 

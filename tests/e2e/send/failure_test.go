@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/peerlane/peerlane"
-	"github.com/peerlane/peerlane/internal/control"
+	"github.com/peerlane/peerlane/peer"
 	"github.com/peerlane/peerlane/tests/rigtest"
 )
 
@@ -105,7 +105,7 @@ func TestPairSizeAboveTheLimitIsRefused(t *testing.T) {
 	before := pinsEver()
 	receiver, address := listen(t, "recv", "--max-size", "4k")
 	path, _ := sample(t, "large", 4097)
-	const why = "refused 4097 bytes: the receiver's --max-size is 4096"
+	const why = "refused 4097 bytes: the receiver's max size is 4096"
 	wantFailure(t, start(t, "send", "--host", address, path), why)
 	wantFailure(t, receiver, why)
 	if pinsEver() != before {
@@ -122,8 +122,8 @@ func TestPairWrongHashFailsBothEnds(t *testing.T) {
 	defer cancel()
 	m := must(peerlane.New(nil))
 	defer m.Close()
-	door := control.Door{Address: address, Token: must(control.ParseToken(token)), Service: "send and recv", Patience: time.Minute}
-	conn := must(m.Connect(ctx, must(door.Dial(ctx)), &peerlane.ConnOptions{GPU: -1}))
+	meeting := peer.Meeting{Address: address, Token: must(peer.ParseToken(token)), Service: "send and recv", Timeout: time.Minute}
+	conn := must(m.Connect(ctx, must(meeting.Dial(ctx)), &peerlane.ConnOptions{GPU: -1}))
 	region := must(conn.Register(ctx, must(m.AllocHost(100)), nil))
 	conn.Tell(ctx, []byte(`{"message": {"bytes": 100, "sha256": true}}`))
 	must(conn.Hear(ctx))

@@ -1,4 +1,4 @@
-package control
+package peer
 
 import (
 	"bytes"
@@ -34,15 +34,15 @@ func wantError(t *testing.T, err error, text string) {
 	}
 }
 
-func listen(t *testing.T, patience time.Duration) (*Listener, chan error) {
+func listen(t *testing.T, timeout time.Duration) (*Listener, chan error) {
 	refusals := make(chan error, 4*maxStrangers)
-	l := must(door("127.0.0.1:0", right, patience).Listen(func(_ net.Addr, err error) { refusals <- err }))
-	t.Cleanup(l.Close)
+	l := must(meeting("127.0.0.1:0", right, timeout).Listen(func(_ net.Addr, err error) { refusals <- err }))
+	t.Cleanup(func() { l.Close() })
 	return l, refusals
 }
 
-func door(address string, token Token, patience time.Duration) Door {
-	return Door{Address: address, Token: token, Service: "tests", Patience: patience}
+func meeting(address string, token Token, timeout time.Duration) Meeting {
+	return Meeting{Address: address, Token: token, Service: "tests", Timeout: timeout}
 }
 
 func dialRaw(t *testing.T, l *Listener) net.Conn {
@@ -99,11 +99,11 @@ func TestTokenFilesAsPeopleSaveThem(t *testing.T) {
 
 func TestStrangersAreReportedAndKeepNobodyOut(t *testing.T) {
 	l, refusals := listen(t, time.Minute)
-	_, err := door(l.Addr().String(), wrong, time.Minute).Dial(t.Context())
+	_, err := meeting(l.Addr().String(), wrong, time.Minute).Dial(t.Context())
 	if logged := <-refusals; !errors.Is(err, ErrWrongToken) || !errors.Is(logged, ErrWrongToken) {
 		t.Errorf("a wrong token gave %v and %v", err, logged)
 	}
-	other := door(l.Addr().String(), right, time.Minute)
+	other := meeting(l.Addr().String(), right, time.Minute)
 	other.Service = "tea"
 	_, err = other.Dial(t.Context())
 	wantError(t, err, "it is there for tests, not tea")
@@ -119,7 +119,7 @@ func TestStrangersAreReportedAndKeepNobodyOut(t *testing.T) {
 		dialRaw(t, l)
 	}
 	wantError(t, <-refusals, "too many newer clients")
-	client, server := must(door(l.Addr().String(), right, time.Minute).Dial(t.Context())), must(l.Accept(t.Context()))
+	client, server := must(meeting(l.Addr().String(), right, time.Minute).Dial(t.Context())), must(l.Accept(t.Context()))
 	defer server.Close()
 	io.WriteString(client, "hello")
 	client.Close()
@@ -129,13 +129,13 @@ func TestStrangersAreReportedAndKeepNobodyOut(t *testing.T) {
 }
 
 func TestSilenceEndsInTime(t *testing.T) {
-	const patience = 50 * time.Millisecond
-	l, refusals := listen(t, patience)
+	const timeout = 50 * time.Millisecond
+	l, refusals := listen(t, timeout)
 	if told := must(io.ReadAll(dialRaw(t, l))); len(told) > 0 {
 		t.Errorf("a silent client was told %q", told)
 	}
 	wantError(t, <-refusals, "no handshake within 50ms")
-	_, err := door(mock(t, func(*tls.Conn) {}), right, patience).Dial(t.Context())
+	_, err := meeting(mock(t, func(*tls.Conn) {}), right, timeout).Dial(t.Context())
 	wantError(t, err, "within 50ms")
 }
 
@@ -143,7 +143,7 @@ func TestProofsHoldForOneSessionAndOneRole(t *testing.T) {
 	l, refusals := listen(t, time.Minute)
 	onward := tls.Client(dialRaw(t, l), clientConfig())
 	var seen proof
-	_, err := door(mock(t, func(conn *tls.Conn) {
+	_, err := meeting(mock(t, func(conn *tls.Conn) {
 		io.ReadFull(conn, seen[:])
 		onward.Write(seen[:])
 		conn.Write(seen[:])
@@ -156,5 +156,29 @@ func TestProofsHoldForOneSessionAndOneRole(t *testing.T) {
 	}
 	if told, _ := io.ReadAll(onward); !bytes.Equal(told, refusal[:]) {
 		t.Errorf("the listener told a stranger %x", told)
+	}
+}
+
+func TestAnAddressAndATokenAreEnough(t *testing.T) {
+	l := must(Meeting{Address: "127.0.0.1:0", Token: right}.Listen(nil))
+	defer l.Close()
+	if _, err := (Meeting{Address: l.Addr().String(), Token: wrong}).Dial(t.Context()); !errors.Is(err, ErrWrongToken) {
+		t.Errorf("a wrong token gave %v", err)
+	}
+	defer must(Meeting{Address: l.Addr().String(), Token: right, Service: "send and recv"}.Dial(t.Context())).Close()
+	must(l.Accept(t.Context())).Close()
+}
+
+func TestBadMeetingsAreRefused(t *testing.T) {
+	for problem, m := range map[string]Meeting{
+		"not a host and a port": {Address: "127.0.0.1", Token: right},
+		"no token":              {Address: "127.0.0.1:0"},
+		"longer than 32":        {Address: "127.0.0.1:0", Token: right, Service: strings.Repeat("s", 33)},
+		"negative":              {Address: "127.0.0.1:0", Token: right, Timeout: -1},
+	} {
+		_, err := m.Listen(nil)
+		wantError(t, err, problem)
+		_, err = m.Dial(t.Context())
+		wantError(t, err, problem)
 	}
 }

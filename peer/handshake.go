@@ -1,15 +1,8 @@
-// Package control is the TCP connection that goes beside an RDMA one: who may
-// have it, and how the commands talk on it.
-//
-// It is TLS 1.3 with a throw-away certificate. Each end then sends an HMAC, keyed
-// with the token, of keying material exported from that TLS session (RFC 8446,
-// section 7.5). A proof is thus worthless in any other session, so it can be
-// neither replayed nor relayed, and all that follows is bound to it. The client
-// goes first, so that a stranger learns nothing from a listener.
-package control
+package peer
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/ed25519"
 	"crypto/hmac"
@@ -20,24 +13,17 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"syscall"
-	"time"
 )
 
 // protocol is the version of all that this package and its users say.
+//
+// It is TLS 1.3 with a throw-away certificate. Each end then sends an HMAC, keyed
+// with the token, of keying material exported from that TLS session (RFC 8446,
+// section 7.5). A proof is thus worthless in any other session, so it can be
+// neither replayed nor relayed, and all that follows is bound to it. The client
+// goes first, so that a stranger learns nothing from a listener.
 const protocol = "peerlane/1"
-
-// Door is where two ends meet, and on what terms.
-type Door struct {
-	// Address is the listener's host and TCP port.
-	Address string
-	Token   Token
-	// Service names what they meet for, in up to 32 bytes.
-	Service string
-	// Patience is the time allowed for a handshake.
-	Patience time.Duration
-}
 
 // ErrWrongToken means that the two ends hold different tokens.
 var ErrWrongToken = errors.New("wrong token")
@@ -103,34 +89,35 @@ func serverConfig() (*tls.Config, error) {
 	}, err
 }
 
-func (d Door) asClient(conn *tls.Conn) error {
-	if err := d.Token.send(conn, "client"); err != nil {
+func (m Meeting) asClient(conn *tls.Conn) error {
+	if err := m.Token.send(conn, "client"); err != nil {
 		return err
 	}
-	if err := d.Token.check(conn, "server"); err != nil {
+	if err := m.Token.check(conn, "server"); err != nil {
 		return err
 	}
-	return d.agree(conn)
+	return m.agree(conn)
 }
 
-func (d Door) asServer(conn *tls.Conn) error {
-	err := d.Token.check(conn, "client")
+func (m Meeting) asServer(conn *tls.Conn) error {
+	err := m.Token.check(conn, "client")
 	if errors.Is(err, ErrWrongToken) {
 		conn.Write(refusal[:])
 	}
 	if err != nil {
 		return err
 	}
-	if err := d.Token.send(conn, "server"); err != nil {
+	if err := m.Token.send(conn, "server"); err != nil {
 		return err
 	}
-	return d.agree(conn)
+	return m.agree(conn)
 }
 
 // agree keeps a client of one command from using up the listener of another.
-func (d Door) agree(conn *tls.Conn) error {
-	var ours, theirs [32]byte
-	copy(ours[:], d.Service)
+func (m Meeting) agree(conn *tls.Conn) error {
+	service := cmp.Or(m.Service, FileService)
+	var ours, theirs [maxService]byte
+	copy(ours[:], service)
 	if _, err := conn.Write(ours[:]); err != nil {
 		return err
 	}
@@ -138,7 +125,7 @@ func (d Door) agree(conn *tls.Conn) error {
 		return err
 	}
 	if theirs != ours {
-		return fmt.Errorf("%w: it is there for %s, not %s", errWrongService, bytes.TrimRight(theirs[:], "\x00"), d.Service)
+		return fmt.Errorf("%w: it is there for %s, not %s", errWrongService, bytes.TrimRight(theirs[:], "\x00"), service)
 	}
 	return nil
 }
@@ -164,23 +151,4 @@ func handshake(ctx context.Context, conn *tls.Conn, part func(*tls.Conn) error) 
 		return errors.New("it hung up during the handshake")
 	}
 	return fmt.Errorf("garbled handshake: %w", err)
-}
-
-func (d Door) limit(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeoutCause(ctx, d.Patience, fmt.Errorf("no handshake within %v", d.Patience))
-}
-
-// Dial connects to a listener that holds the same token.
-func (d Door) Dial(ctx context.Context) (net.Conn, error) {
-	ctx, cancel := d.limit(ctx)
-	defer cancel()
-	raw, err := new(net.Dialer).DialContext(ctx, "tcp", d.Address)
-	if err != nil {
-		return nil, err
-	}
-	conn := tls.Client(raw, clientConfig())
-	if err := handshake(ctx, conn, d.asClient); err != nil {
-		return nil, fmt.Errorf("%s: %w", d.Address, err)
-	}
-	return conn, nil
 }

@@ -1,4 +1,4 @@
-package control
+package peer
 
 import (
 	"context"
@@ -18,11 +18,12 @@ var (
 	errClosed  = errors.New("no longer listening")
 )
 
-// Listener admits clients that hold its token.
+// Listener admits clients that hold its token. It runs up to 64 handshakes at once,
+// so a client that is slow or silent holds nobody up.
 type Listener struct {
 	socket  net.Listener
 	config  *tls.Config
-	door    Door
+	meeting Meeting
 	refused func(net.Addr, error)
 
 	ctx      context.Context
@@ -34,14 +35,17 @@ type Listener struct {
 	strangers []*context.CancelCauseFunc
 }
 
-// Listen listens on the door's address. It reports each client that it turns away to
-// refused, one at a time and never after Close.
-func (d Door) Listen(refused func(net.Addr, error)) (*Listener, error) {
+// Listen listens on the meeting's address. It reports each client that it turns away
+// to refused, which may be nil, one at a time and never after Close.
+func (m Meeting) Listen(refused func(client net.Addr, why error)) (*Listener, error) {
+	if err := m.Check(); err != nil {
+		return nil, err
+	}
 	config, err := serverConfig()
 	if err != nil {
 		return nil, err
 	}
-	local, err := net.ResolveTCPAddr("tcp", d.Address)
+	local, err := net.ResolveTCPAddr("tcp", m.Address)
 	if err != nil {
 		return nil, err
 	}
@@ -54,7 +58,7 @@ func (d Door) Listen(refused func(net.Addr, error)) (*Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Listener{socket: socket, config: config, door: d, refused: refused, admitted: make(chan net.Conn)}
+	l := &Listener{socket: socket, config: config, meeting: m, refused: refused, admitted: make(chan net.Conn)}
 	l.ctx, l.stop = context.WithCancelCause(context.Background())
 	l.running.Go(l.serve)
 	return l, nil
@@ -76,10 +80,10 @@ func (l *Listener) Accept(ctx context.Context) (net.Conn, error) {
 }
 
 // Close turns away every client that has not been accepted.
-func (l *Listener) Close() {
+func (l *Listener) Close() error {
 	l.stop(errClosed)
-	l.socket.Close()
-	l.running.Wait()
+	defer l.running.Wait()
+	return l.socket.Close()
 }
 
 func (l *Listener) serve() {
@@ -103,16 +107,16 @@ func (l *Listener) serve() {
 
 func (l *Listener) admit(ctx context.Context, raw net.Conn, evict *context.CancelCauseFunc) {
 	defer (*evict)(nil)
-	ctx, cancel := l.door.limit(ctx)
+	ctx, cancel := l.meeting.limit(ctx)
 	defer cancel()
 	conn := tls.Server(raw, l.config)
-	err := handshake(ctx, conn, l.door.asServer)
+	err := handshake(ctx, conn, l.meeting.asServer)
 
 	l.mu.Lock()
 	if i := slices.Index(l.strangers, evict); i >= 0 {
 		l.strangers = slices.Delete(l.strangers, i, i+1)
 	}
-	if err != nil {
+	if err != nil && l.refused != nil {
 		l.refused(raw.RemoteAddr(), err)
 	}
 	l.mu.Unlock()
