@@ -5,7 +5,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/peerlane/peerlane/internal/route"
+	"github.com/peerlane/peerlane/internal/completion"
+	"github.com/peerlane/peerlane/internal/disk"
 )
 
 // MaxDepth is the largest [BatchOptions.Depth].
@@ -45,7 +46,7 @@ type Completion struct {
 // and a buffer, and are neighbours in the file, become one read or write; if that
 // fails, each is tried by itself. Keep a batch for reuse: once it has grown, it
 // allocates nothing.
-type Batch struct{ batch *route.Batch }
+type Batch struct{ batch *disk.Batch }
 
 // NewBatch returns an empty batch. options may be nil.
 func (m *Manager) NewBatch(options *BatchOptions) (*Batch, error) {
@@ -56,7 +57,7 @@ func (m *Manager) NewBatch(options *BatchOptions) (*Batch, error) {
 	if o.Depth < 0 || o.Depth > MaxDepth {
 		return nil, fmt.Errorf("%w: depth %d is not between 1 and %d", ErrInvalid, o.Depth, MaxDepth)
 	}
-	b, err := m.router.NewBatch(route.BatchOptions{Depth: o.Depth, NoMerge: o.NoMerge, Notify: o.Notify})
+	b, err := m.disk.NewBatch(disk.BatchOptions{Depth: o.Depth, NoMerge: o.NoMerge, Notify: o.Notify})
 	if err != nil {
 		return nil, err
 	}
@@ -77,7 +78,7 @@ func (b *Batch) Write(ctx context.Context, requests []Request) error {
 }
 
 func (b *Batch) submit(ctx context.Context, write bool, requests []Request) error {
-	return b.batch.Submit(ctx, write, len(requests), func(i int, into *route.Request) { requests[i].convert(into) })
+	return b.batch.Submit(ctx, write, len(requests), func(i int, into *disk.Request) { requests[i].convert(into) })
 }
 
 // Wait fills done with the completions that are ready, waiting for the first,
@@ -94,7 +95,7 @@ func (b *Batch) Poll(done []Completion) int {
 }
 
 func (b *Batch) collect(ctx context.Context, wait bool, done []Completion) (int, error) {
-	return b.batch.Collect(ctx, wait, len(done), func(i int, c *route.Completion) {
+	return b.batch.Collect(ctx, wait, len(done), func(i int, c *completion.Completion) {
 		done[i] = Completion{Tag: c.Tag, Result: resultOf(&c.Tally), Err: c.Err, Latency: c.Latency}
 	})
 }

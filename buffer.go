@@ -5,14 +5,14 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/peerlane/peerlane/internal/route"
+	"github.com/peerlane/peerlane/internal/memory"
 	"github.com/peerlane/peerlane/internal/sys"
 )
 
 // Buffer is a range of GPU or host memory that transfers can use.
-type Buffer struct{ buffer *route.Buffer }
+type Buffer struct{ buffer *memory.Buffer }
 
-func newBuffer(b *route.Buffer, err error) (*Buffer, error) {
+func newBuffer(b *memory.Buffer, err error) (*Buffer, error) {
 	if err != nil {
 		return nil, err
 	}
@@ -23,12 +23,12 @@ func newBuffer(b *route.Buffer, err error) (*Buffer, error) {
 // given CUDA ordinal. On a unified-memory machine it is host memory that the
 // GPU can address. Its contents are undefined.
 func (m *Manager) Alloc(ctx context.Context, gpu int, size int64) (*Buffer, error) {
-	return newBuffer(m.router.Alloc(ctx, gpu, size))
+	return newBuffer(m.memory.Alloc(ctx, gpu, size))
 }
 
 // AllocHost allocates zeroed host memory, in huge pages where it can.
 func (m *Manager) AllocHost(size int64) (*Buffer, error) {
-	return newBuffer(m.router.AllocHost(size))
+	return newBuffer(m.memory.AllocHost(size))
 }
 
 // Register makes a buffer of memory that stays the caller's: GPU memory from
@@ -43,13 +43,13 @@ func (m *Manager) AllocHost(size int64) (*Buffer, error) {
 // transfer notices and pins the new memory. Until then, or Close, the old pin
 // keeps the old memory from being reused.
 func (m *Manager) Register(ctx context.Context, pointer uintptr, size int64) (*Buffer, error) {
-	return newBuffer(m.router.Register(ctx, pointer, size, true))
+	return newBuffer(m.memory.Register(ctx, pointer, size, true))
 }
 
 // Wrap is Register without the pin, for memory that is used once. It is quick,
 // and the best route for it is [Relay].
 func (m *Manager) Wrap(pointer uintptr, size int64) (*Buffer, error) {
-	return newBuffer(m.router.Register(context.Background(), pointer, size, false))
+	return newBuffer(m.memory.Register(context.Background(), pointer, size, false))
 }
 
 // Pointer returns the buffer's address: a CUdeviceptr, for GPU memory.

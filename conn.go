@@ -6,7 +6,7 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/peerlane/peerlane/internal/route"
+	"github.com/peerlane/peerlane/internal/nic"
 	"github.com/peerlane/peerlane/rdma"
 )
 
@@ -17,14 +17,14 @@ var (
 	// ErrDisconnected means that a connection has ended other than by its own
 	// Close: the peer closed it, died, fell silent or broke the protocol, or a
 	// request failed on the wire. The message says which.
-	ErrDisconnected = route.ErrDisconnected
+	ErrDisconnected = nic.ErrDisconnected
 )
 
 const (
 	// MaxQueuePairs is the largest [ConnOptions.QueuePairs].
-	MaxQueuePairs = route.MaxQueuePairs
+	MaxQueuePairs = nic.MaxQueuePairs
 	// MaxNote is the most bytes that [Conn.Tell] takes.
-	MaxNote = route.MaxNote
+	MaxNote = nic.MaxNote
 )
 
 // ConnOptions override what a connection would choose. None needs setting.
@@ -60,11 +60,11 @@ type ConnOptions struct {
 	_ struct{}
 }
 
-func (o *ConnOptions) convert() route.ConnOptions {
+func (o *ConnOptions) convert() nic.ConnOptions {
 	if o == nil {
-		return route.ConnOptions{}
+		return nic.ConnOptions{}
 	}
-	return route.ConnOptions{
+	return nic.ConnOptions{
 		GPU: o.GPU, NIC: o.NIC, Port: o.Port, GIDIndex: o.GIDIndex, MTU: o.MTU, TrafficClass: o.TrafficClass,
 		QueuePairs: o.QueuePairs, Depth: o.Depth, Timeout: o.Timeout, Notify: o.Notify,
 	}
@@ -74,14 +74,14 @@ func (o *ConnOptions) convert() route.ConnOptions {
 // the given address or, if that is the zero Addr, to any peer. options may be
 // nil. [rdma.Devices] lists what it chooses from.
 func (m *Manager) ChooseNIC(peer netip.Addr, options *ConnOptions) (rdma.Path, error) {
-	return m.router.ChooseNIC(peer, options.convert())
+	return m.nics.ChooseNIC(peer, options.convert())
 }
 
 // Conn is a reliable RDMA connection to one peer. Its traffic is not encrypted.
 //
 // Work that a NIC has been given cannot be taken back singly, so a request that
 // fails on the wire ends the connection, and with it every other request.
-type Conn struct{ conn *route.Conn }
+type Conn struct{ conn *nic.Conn }
 
 // Connect makes a connection with a peer that calls Connect at the other end of
 // control, a stream that the caller has authenticated. The two ends choose the
@@ -90,7 +90,7 @@ type Conn struct{ conn *route.Conn }
 // The connection owns control from here on, even if Connect fails, and watches
 // the peer through it. Use [Conn.Tell] for anything more that must be said.
 func (m *Manager) Connect(ctx context.Context, control net.Conn, options *ConnOptions) (*Conn, error) {
-	c, err := m.router.Connect(ctx, control, options.convert())
+	c, err := m.nics.Connect(ctx, control, options.convert())
 	if err != nil {
 		return nil, err
 	}

@@ -3,6 +3,7 @@ package peerlane
 import (
 	"time"
 
+	"github.com/peerlane/peerlane/internal/completion"
 	"github.com/peerlane/peerlane/internal/route"
 )
 
@@ -39,11 +40,11 @@ type LatencyBucket struct {
 
 // Counters returns the totals so far.
 func (m *Manager) Counters() Counters {
-	totals := m.router.Totals()
+	totals := m.ledger.Sum()
 	return Counters{Read: countersOf(&totals.Read), Write: countersOf(&totals.Write)}
 }
 
-func countersOf(c *route.Counters) TransferCounters {
+func countersOf(c *completion.Counters) TransferCounters {
 	out := TransferCounters{
 		Requests: c.Requests, Errors: c.Errors, Cancelled: c.Cancelled,
 		Routes: routesOf(&c.Bytes), StepDowns: map[string]int64{}, LatencySum: c.LatencySum,
@@ -54,7 +55,7 @@ func countersOf(c *route.Counters) TransferCounters {
 		}
 	}
 	var below int64
-	for i, count := range c.Latency[:route.LatencyBuckets-1] {
+	for i, count := range c.Latency[:completion.LatencyBuckets-1] {
 		below += count
 		out.Latency = append(out.Latency, LatencyBucket{Limit: time.Microsecond << i, Count: below})
 	}

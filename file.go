@@ -3,72 +3,69 @@ package peerlane
 import (
 	"io/fs"
 	"os"
-	"syscall"
 
-	"github.com/peerlane/peerlane/internal/pending"
-	"github.com/peerlane/peerlane/internal/route"
+	"github.com/peerlane/peerlane/internal/disk"
 )
 
 // File is a regular file or block device that transfers can use.
-type File struct {
-	file    *route.File
-	pending *pending.File
+type File struct{ file *disk.File }
+
+func newFile(f *disk.File, err error) (*File, error) {
+	if err != nil {
+		return nil, err
+	}
+	return &File{f}, nil
 }
 
-// Open opens a file for reading.
+// Open opens a file for reading. One whose length is not known until it has been
+// read, as in /proc, is refused with [ErrInvalid].
 func (m *Manager) Open(path string) (*File, error) { return m.OpenFile(path, os.O_RDONLY, 0) }
 
 // OpenFile opens a file as [os.OpenFile] does. O_DIRECT is added where it works.
+// With O_APPEND, writes are refused with [ErrInvalid].
 func (m *Manager) OpenFile(path string, flag int, perm fs.FileMode) (*File, error) {
-	// Opening a pipe would wait for its other end, only to be refused then.
-	if info, err := os.Stat(path); err == nil && info.Mode()&fs.ModeNamedPipe != 0 {
-		flag |= syscall.O_NONBLOCK
-	}
-	f, err := os.OpenFile(path, flag, perm)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	return m.Adopt(f)
+	return newFile(m.disk.Open(path, flag, perm))
 }
 
-// Adopt makes a File, with the same access, of one that is already open. It
-// has its own descriptors: f stays the caller's, and its flags and position are
-// left alone. As always, closing those descriptors drops the process's classic
-// fcntl locks on the file.
-func (m *Manager) Adopt(f *os.File) (*File, error) {
+// Adopt makes a File, with the same access, of one that is already open. It has
+// its own descriptors: f stays the caller's, who may close it at once. Its flags
+// and position are left alone, and so are the fcntl locks that the process holds
+// when the File is closed.
+//
+// If f has O_DIRECT and its file cannot be opened again, as when it came from
+// another user, writes that are not whole sectors are refused with [ErrInvalid].
+func (m *Manager) Adopt(f *os.File) (file *File, err error) {
 	if f == nil {
 		return nil, ErrInvalid
 	}
-	file, err := m.router.Adopt(f)
-	if err != nil {
-		return nil, err
+	conn, failure := f.SyscallConn()
+	if failure == nil {
+		failure = conn.Control(func(fd uintptr) { file, err = m.AdoptFD(int(fd), f.Name()) })
 	}
-	return &File{file: file}, nil
+	if failure != nil {
+		return nil, &fs.PathError{Op: "open", Path: f.Name(), Err: ErrClosed}
+	}
+	return file, err
 }
 
-// Create starts a file that appears at path only when [File.Publish] is called.
+// AdoptFD is Adopt for a bare descriptor. Errors call the file by name.
+func (m *Manager) AdoptFD(fd int, name string) (*File, error) { return newFile(m.disk.Adopt(fd, name)) }
+
+// Create starts a new file, for reading and writing, that appears at path only
+// when [File.Publish] is called. Closing it before that discards it. It is the
+// safe way to save, and also the fastest, since no other program can see the file.
+//
+// A new file gets the permissions perm, less the umask. One that will replace
+// another gets that one's owner, permissions and extended attributes, and Create
+// fails if they cannot be kept. Symbolic links are followed; other hard links
+// keep the old content.
 func (m *Manager) Create(path string, perm fs.FileMode) (*File, error) {
-	p, err := pending.Create(path, perm)
-	if err != nil {
-		return nil, err
-	}
-	f, err := m.Adopt(p.File)
-	if err != nil {
-		_ = p.Close()
-		return nil, err
-	}
-	f.pending = p
-	return f, nil
+	return newFile(m.disk.Create(path, perm))
 }
 
-// Publish makes a file from [Manager.Create] durable, and gives it its name.
-func (f *File) Publish() error {
-	if f.pending == nil {
-		return ErrInvalid
-	}
-	return f.pending.Publish()
-}
+// CreateTemp makes a file, on the file system of a directory, that never has a
+// name and goes when it is closed. It is written as fast as one from Create.
+func (m *Manager) CreateTemp(dir string) (*File, error) { return newFile(m.disk.CreateTemp(dir)) }
 
 // Name returns the name that the file was opened with.
 func (f *File) Name() string { return f.file.Name }
@@ -79,10 +76,12 @@ func (f *File) Size() (int64, error) { return f.file.Size() }
 // Sync makes the writes that have completed durable.
 func (f *File) Sync() error { return f.file.Sync() }
 
+// Publish makes a file from [Manager.Create] durable, and gives it its name in one
+// step. The file stays open, as an ordinary one.
+//
+// It fails with [ErrInvalid] while writes are under way. Once a write or a Sync
+// has failed or been cancelled, it always fails, with that error: start a new file.
+func (f *File) Publish() error { return f.file.Publish() }
+
 // Close closes the file. Transfers under way run to their end.
-func (f *File) Close() error {
-	if f.pending != nil {
-		defer f.pending.Close()
-	}
-	return f.file.Close()
-}
+func (f *File) Close() error { return f.file.Close() }

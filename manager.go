@@ -12,22 +12,30 @@
 //     the buffer's context. Its bytes are visible to kernels when it completes.
 //   - It never completes, even when cancelled, while a device can still write.
 //   - It changes no byte outside its range, in the buffer or in the file.
-//     Concurrent writes to different bytes of one sector both survive.
-//   - Its [Result] counts only bytes that arrived. After an error they need not
-//     be the first ones, and the rest of the range is undefined.
-//   - Writes are durable after [File.Sync].
+//   - To every other reader and writer, a write looks like pwrite(2). The file
+//     grows only over bytes that have been written.
+//   - Its [Result] counts only bytes that arrived. After an error, those of a file
+//     are the first of the range, and the rest of the range is undefined.
+//   - Writes are durable after [File.Sync]. [Manager.Create] and [File.Publish]
+//     save a file that appears whole or not at all.
 //
 // Structs in this package may gain fields: name the fields in literals.
 package peerlane
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"strconv"
 
 	"github.com/peerlane/peerlane/gpu"
+	"github.com/peerlane/peerlane/internal/completion"
+	"github.com/peerlane/peerlane/internal/disk"
+	"github.com/peerlane/peerlane/internal/lifetime"
+	"github.com/peerlane/peerlane/internal/memory"
+	"github.com/peerlane/peerlane/internal/nic"
 	"github.com/peerlane/peerlane/internal/route"
 )
 
@@ -40,7 +48,7 @@ var (
 	// ErrOutOfMemory means that the GPU has too little free memory.
 	ErrOutOfMemory = gpu.ErrOutOfMemory
 	// ErrFreed means that a registered buffer's memory no longer exists.
-	ErrFreed = route.ErrFreed
+	ErrFreed = memory.ErrFreed
 	// ErrInvalid means an argument that makes no sense, such as a range outside its buffer.
 	ErrInvalid = fs.ErrInvalid
 	// ErrClosed means that a manager, file, buffer or batch has been closed.
@@ -76,8 +84,14 @@ type Options struct {
 
 // Manager holds a program's pools and proofs. One is enough for a process.
 type Manager struct {
-	router *route.Router
-	policy Policy
+	policy   Policy
+	scope    *lifetime.Scope
+	topology route.Topology
+	proofs   route.Proofs
+	ledger   completion.Ledger
+	memory   *memory.Manager
+	disk     *disk.Engine
+	nics     *nic.Engine
 }
 
 // New returns a manager. options may be nil. It needs no GPU and no module.
@@ -111,10 +125,14 @@ func New(options *Options) (*Manager, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: PEERLANE_TRAFFIC_CLASS is %q, not a number from 0 to 255", ErrInvalid, text)
 	}
-	return &Manager{policy: o.Policy, router: route.New(route.Config{
-		OnlyPeer: o.Policy == PolicyP2P, OnlyStaged: o.Policy == PolicyStaged,
-		PeerWrites: o.PeerWrites, TryUnlisted: o.TryUnlisted, TrafficClass: int(class),
-	})}, nil
+	policy := route.Policy{OnlyPeer: o.Policy == PolicyP2P, OnlyStaged: o.Policy == PolicyStaged, PeerWrites: o.PeerWrites, TryUnlisted: o.TryUnlisted}
+	m := &Manager{policy: o.Policy, scope: lifetime.NewScope(), topology: route.Topology{Read: liveMachine}}
+	m.memory = memory.NewManager(m.scope, policy)
+	m.disk = disk.NewEngine(disk.Config{Scope: m.scope, Policy: policy, Memory: m.memory, Topology: &m.topology, Proofs: &m.proofs, Ledger: &m.ledger})
+	m.nics = nic.NewEngine(nic.Config{
+		Scope: m.scope, Policy: policy, Memory: m.memory, Topology: &m.topology, Proofs: &m.proofs, Ledger: &m.ledger, TrafficClass: int(class),
+	})
+	return m, nil
 }
 
 // Policy returns the policy in force.
@@ -122,4 +140,14 @@ func (m *Manager) Policy() Policy { return m.policy }
 
 // Close cancels all transfers, waits until no device is at work, and closes
 // every batch, connection, region, buffer and file. It waits a bounded time for the pins to drain.
-func (m *Manager) Close() error { return m.router.Close() }
+func (m *Manager) Close() error {
+	m.nics.StopKernels()
+	if !m.scope.Shut() {
+		return ErrClosed
+	}
+	// Connections come before drives, since their receives may hold slabs that others wait for.
+	m.nics.Stop()
+	err := m.disk.Stop()
+	m.scope.Wait()
+	return errors.Join(err, m.nics.Close(), m.disk.Close(), m.memory.Close())
+}

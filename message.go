@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/peerlane/peerlane/internal/route"
+	"github.com/peerlane/peerlane/internal/nic"
 )
 
 // Op is a kind of request on a connection.
@@ -12,17 +12,17 @@ type Op uint8
 
 const (
 	// OpRead moves bytes from the peer's region to the local one.
-	OpRead = Op(route.OpRead)
+	OpRead = Op(nic.OpRead)
 	// OpWrite moves bytes from the local region to the peer's.
-	OpWrite = Op(route.OpWrite)
+	OpWrite = Op(nic.OpWrite)
 	// OpWriteImmediate is OpWrite that, once all its bytes have landed,
 	// completes one of the peer's receives with [Message.Immediate].
-	OpWriteImmediate = Op(route.OpWriteImmediate)
+	OpWriteImmediate = Op(nic.OpWriteImmediate)
 	// OpSend moves bytes to the peer's next receive, which must be long enough.
 	// It waits for as long as the peer has posted none.
-	OpSend = Op(route.OpSend)
+	OpSend = Op(nic.OpSend)
 	// OpReceive awaits one send or immediate.
-	OpReceive = Op(route.OpReceive)
+	OpReceive = Op(nic.OpReceive)
 )
 
 // Message is one request on a connection.
@@ -73,11 +73,11 @@ type MessageCompletion struct {
 // Sends and immediates meet the peer's receives in the order in which each were
 // posted. Reads and plain writes run in any order, also against those.
 func (c *Conn) Post(messages []Message) error {
-	return c.conn.Post(len(messages), func(i int, into *route.Message) {
+	return c.conn.Post(len(messages), func(i int, into *nic.Message) {
 		m := &messages[i]
-		*into = route.Message{
-			Op: route.Op(m.Op), Offset: m.Offset, Length: m.Length, RemoteOffset: m.RemoteOffset,
-			Remote:    route.Remote{Address: m.Remote.Address, Length: m.Remote.Length, Key: m.Remote.Key},
+		*into = nic.Message{
+			Op: nic.Op(m.Op), Offset: m.Offset, Length: m.Length, RemoteOffset: m.RemoteOffset,
+			Remote:    nic.Remote{Address: m.Remote.Address, Length: m.Remote.Length, Key: m.Remote.Key},
 			Immediate: m.Immediate, Stream: m.Stream, Tag: m.Tag,
 		}
 		if m.Region != nil {
@@ -101,7 +101,7 @@ func (c *Conn) Poll(done []MessageCompletion) int {
 }
 
 func (c *Conn) collect(ctx context.Context, wait bool, done []MessageCompletion) (int, error) {
-	return c.conn.Collect(ctx, wait, len(done), func(i int, d *route.Delivery) {
+	return c.conn.Collect(ctx, wait, len(done), func(i int, d *nic.Delivery) {
 		done[i] = MessageCompletion{
 			Tag: d.Tag, Op: Op(d.Op), Result: resultOf(&d.Tally), Err: d.Err, Latency: d.Latency,
 			HasImmediate: d.HasImmediate, Immediate: d.Immediate,
@@ -127,8 +127,8 @@ type Range struct {
 	_ struct{}
 }
 
-func (q *Range) convert() route.Range {
-	out := route.Range{Offset: q.Offset, Length: q.Length, Stream: q.Stream, Progress: q.Progress}
+func (q *Range) convert() nic.Range {
+	out := nic.Range{Offset: q.Offset, Length: q.Length, Stream: q.Stream, Progress: q.Progress}
 	if q.Region != nil {
 		out.Region = q.Region.region
 	}

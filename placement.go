@@ -9,6 +9,7 @@ import (
 	"github.com/peerlane/peerlane/gpu"
 	"github.com/peerlane/peerlane/nvme"
 	"github.com/peerlane/peerlane/p2p"
+	"github.com/peerlane/peerlane/p2p/report"
 )
 
 // RankedGPU is one GPU's standing for the drives under a path.
@@ -39,10 +40,6 @@ func (m *Manager) BestGPUs(path string) ([]RankedGPU, error) {
 	if err != nil {
 		return nil, err
 	}
-	machine, err := m.router.Machine()
-	if err != nil {
-		return nil, err
-	}
 	addresses := make([]p2p.Address, count)
 	for ordinal := range addresses {
 		properties, err := gpu.Describe(ordinal)
@@ -51,7 +48,33 @@ func (m *Manager) BestGPUs(path string) ([]RankedGPU, error) {
 		}
 		addresses[ordinal] = properties.Address
 	}
+	wanted := slices.Clone(addresses)
+	for _, drive := range volume.Drives {
+		for _, controller := range drive.Controllers {
+			wanted = append(wanted, controller.Address)
+		}
+	}
+	machine, err := m.topology.Machine(wanted...)
+	if err != nil {
+		return nil, err
+	}
 	return rankGPUs(machine, volume, addresses), nil
+}
+
+// liveMachine reads the PCIe tree that routes are decided on.
+func liveMachine() (*p2p.Machine, error) {
+	var options report.Options
+	if module, err := gpu.OpenModule(); err == nil {
+		defer module.Close()
+		options.ACS = module.ACS
+	}
+	count, _ := gpu.Count()
+	for ordinal := range count {
+		if properties, err := gpu.Describe(ordinal); err == nil {
+			options.GPUs = append(options.GPUs, properties.Address)
+		}
+	}
+	return report.Live(options)
 }
 
 func inspect(path string) (*nvme.Volume, error) {

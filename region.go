@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/peerlane/peerlane/dmaplan"
+	"github.com/peerlane/peerlane/internal/nic"
 	"github.com/peerlane/peerlane/internal/route"
 )
 
@@ -26,8 +27,8 @@ type Access uint
 
 // With neither, a region serves only this end's own requests.
 const (
-	RemoteRead  = Access(route.RemoteRead)
-	RemoteWrite = Access(route.RemoteWrite)
+	RemoteRead  = Access(nic.RemoteRead)
+	RemoteWrite = Access(nic.RemoteWrite)
 )
 
 // RegionOptions narrow a region and open it to the peer.
@@ -39,9 +40,9 @@ type RegionOptions struct {
 	_ struct{}
 }
 
-func (o *RegionOptions) convert(b *Buffer) (out route.RegionOptions) {
+func (o *RegionOptions) convert(b *Buffer) (out nic.RegionOptions) {
 	if o != nil {
-		out = route.RegionOptions{Offset: o.Offset, Length: o.Length, Access: route.Access(o.Access)}
+		out = nic.RegionOptions{Offset: o.Offset, Length: o.Length, Access: nic.Access(o.Access)}
 	}
 	if b != nil {
 		out.Buffer = b.buffer
@@ -63,9 +64,9 @@ type RemoteRegion struct {
 // memory until it is closed. If that is the caller's CUDA memory, and is freed or
 // allocated again, the region's requests fail with [ErrFreed]: register it anew.
 // Nothing can tell that of plain host memory, so close its region before freeing it.
-type Region struct{ region *route.Region }
+type Region struct{ region *nic.Region }
 
-func newRegion(r *route.Region, err error) (*Region, error) {
+func newRegion(r *nic.Region, err error) (*Region, error) {
 	if err != nil {
 		return nil, err
 	}
@@ -91,13 +92,13 @@ func (c *Conn) Register(ctx context.Context, b *Buffer, options *RegionOptions) 
 // MLX5_SCATTER_TO_CQE=0 before it creates queue pairs, and must call
 // [Region.Flush] between a completion and the kernels that use its bytes.
 func (m *Manager) RegisterVerbs(ctx context.Context, pd uintptr, b *Buffer, options *RegionOptions) (*Region, error) {
-	return newRegion(m.router.RegisterVerbs(ctx, pd, options.convert(b)))
+	return newRegion(m.nics.RegisterVerbs(ctx, pd, options.convert(b)))
 }
 
 // ProbeNIC returns the means by which a buffer would be registered with the NIC
 // of that name, and why not the better ones, without a peer. It runs the proof.
-func (m *Manager) ProbeNIC(ctx context.Context, nic string, b *Buffer) (Means, []Reason, error) {
-	r, err := newRegion(m.router.ProbeNIC(ctx, nic, (*RegionOptions)(nil).convert(b)))
+func (m *Manager) ProbeNIC(ctx context.Context, name string, b *Buffer) (Means, []Reason, error) {
+	r, err := newRegion(m.nics.ProbeNIC(ctx, name, (*RegionOptions)(nil).convert(b)))
 	if err != nil {
 		return "", nil, err
 	}

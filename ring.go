@@ -4,13 +4,13 @@ import (
 	"context"
 	"net/netip"
 
+	"github.com/peerlane/peerlane/internal/nic"
 	"github.com/peerlane/peerlane/internal/ring"
-	"github.com/peerlane/peerlane/internal/route"
 )
 
 // ErrOverrun means that a ring's sender came round to a slot while it was held,
 // so that what was read from it cannot be trusted.
-var ErrOverrun = route.ErrOverrun
+var ErrOverrun = nic.ErrOverrun
 
 // Ring is a ring of slots that a sender writes messages into, as NVQLink's
 // instruments do. Its consumer is a running kernel, for which a goroutine calls
@@ -22,10 +22,10 @@ var ErrOverrun = route.ErrOverrun
 // docs/ring.md has the protocol and its limits.
 type Ring struct {
 	ringEnd
-	ring *route.Ring
+	ring *nic.Ring
 }
 
-func newRing(r *route.Ring, err error) (*Ring, error) {
+func newRing(r *nic.Ring, err error) (*Ring, error) {
 	if err != nil {
 		return nil, err
 	}
@@ -47,7 +47,7 @@ func (c *Conn) OpenRing(ctx context.Context, b *Buffer, options RingOptions) (*R
 // FPGA. Give the sender [Ring.Endpoint], and call [Ring.Connect] before it
 // starts. peer is its address, which chooses the NIC, or the zero Addr.
 func (m *Manager) NewRing(ctx context.Context, b *Buffer, peer netip.Addr, options RingOptions) (*Ring, error) {
-	return newRing(m.router.NewRing(ctx, peer, options.convert(b)))
+	return newRing(m.nics.NewRing(ctx, peer, options.convert(b)))
 }
 
 // RingMessage is a message in a slot, which is the caller's until it is answered.

@@ -4,8 +4,8 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/peerlane/peerlane/internal/nic"
 	"github.com/peerlane/peerlane/internal/ring"
-	"github.com/peerlane/peerlane/internal/route"
 	"github.com/peerlane/peerlane/rdma"
 )
 
@@ -61,8 +61,8 @@ func (o RingOptions) SenderSize() int64 {
 	return o.shape().SlotBytes() + int64(o.shape().Landings())*o.ReplySize
 }
 
-func (o RingOptions) convert(b *Buffer) route.RingOptions {
-	out := route.RingOptions{
+func (o RingOptions) convert(b *Buffer) nic.RingOptions {
+	out := nic.RingOptions{
 		Shape: o.shape(), Kernel: o.Kernel, FirstSequence: o.FirstSequence, Reliable: o.Reliable, Spin: o.Spin, Link: o.Link.convert(),
 	}
 	if b != nil {
@@ -118,7 +118,7 @@ type RingInfo struct {
 }
 
 // ringEnd has the methods that a ring and its sender share.
-type ringEnd struct{ end *route.RingEnd }
+type ringEnd struct{ end *nic.RingEnd }
 
 // Info says how this end works.
 func (e ringEnd) Info() RingInfo {
@@ -142,7 +142,7 @@ func (e ringEnd) Endpoint() RingEndpoint {
 // Connect joins an end that was made by hand to its peer, once. Nothing is sent,
 // so it cannot tell whether the peer is there.
 func (e ringEnd) Connect(p RingEndpoint) error {
-	return e.end.Connect(route.RingEndpoint{
+	return e.end.Connect(nic.RingEndpoint{
 		GID: p.GID, LID: p.LID, QueuePair: p.QueuePair, MTU: p.MTU, Reliable: p.Reliable,
 		FirstSequence: p.FirstSequence, AnySequence: p.AnySequence, Address: p.Address, Key: p.Key,
 		Shape: ring.Shape{Slots: p.Slots, SlotSize: p.SlotSize, ReplySize: p.ReplySize, Lead: p.Lead, PacketSize: p.PacketSize},

@@ -4,7 +4,7 @@ import (
 	"context"
 	"net/netip"
 
-	"github.com/peerlane/peerlane/internal/route"
+	"github.com/peerlane/peerlane/internal/nic"
 )
 
 // RingSender plays the instrument: it writes to a [Ring] and receives its replies.
@@ -14,10 +14,10 @@ import (
 // One goroutine may send while another waits for replies.
 type RingSender struct {
 	ringEnd
-	sender *route.RingSender
+	sender *nic.RingSender
 }
 
-func newRingSender(s *route.RingSender, err error) (*RingSender, error) {
+func newRingSender(s *nic.RingSender, err error) (*RingSender, error) {
 	if err != nil {
 		return nil, err
 	}
@@ -32,7 +32,7 @@ func (c *Conn) OpenRingSender(ctx context.Context, b *Buffer, options RingOption
 
 // NewRingSender is [Conn.OpenRingSender] for a ring that is connected by hand, as in [Manager.NewRing].
 func (m *Manager) NewRingSender(ctx context.Context, b *Buffer, peer netip.Addr, options RingOptions) (*RingSender, error) {
-	return newRingSender(m.router.NewRingSender(ctx, peer, options.convert(b)))
+	return newRingSender(m.nics.NewRingSender(ctx, peer, options.convert(b)))
 }
 
 // Next returns the offset in the buffer of the next message's slot, once the NIC

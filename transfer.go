@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/peerlane/peerlane/dmaplan"
-	"github.com/peerlane/peerlane/internal/route"
+	"github.com/peerlane/peerlane/internal/disk"
 )
 
 // Request names a range of a file and a range of a buffer. Any offset and
@@ -25,7 +25,7 @@ type Request struct {
 	_ struct{}
 }
 
-func (q *Request) convert(into *route.Request) {
+func (q *Request) convert(into *disk.Request) {
 	into.FileOffset, into.BufferOffset, into.Length = q.FileOffset, q.BufferOffset, q.Length
 	into.Stream, into.Tag = q.Stream, q.Tag
 	if q.File != nil {
@@ -46,16 +46,20 @@ func (m *Manager) Read(ctx context.Context, q Request) (Result, error) {
 	return m.transfer(ctx, false, &q)
 }
 
-// Write moves a range from the buffer to the file, which it first extends to
-// the end of the range if need be.
+// Write moves a range from the buffer to the file. To other readers and writers
+// it looks like pwrite(2): the file grows only over bytes that have been written.
+//
+// Only whole, aligned runs of 2 MiB bypass the page cache, or whole blocks in a
+// file from [Manager.Create]. Under every policy the rest passes through host
+// memory, and beside peer-to-peer bytes has the reason "ragged".
 func (m *Manager) Write(ctx context.Context, q Request) (Result, error) {
 	return m.transfer(ctx, true, &q)
 }
 
 func (m *Manager) transfer(ctx context.Context, write bool, q *Request) (Result, error) {
-	var request route.Request
+	var request disk.Request
 	q.convert(&request)
-	c := m.router.Transfer(ctx, write, request)
+	c := m.disk.Transfer(ctx, write, request)
 	return resultOf(&c.Tally), c.Err
 }
 
@@ -72,10 +76,10 @@ type Segment struct {
 // Plan returns the scatter list and the result that Read would have, and leaves
 // the buffer alone. It runs any proof that Read would.
 func (m *Manager) Plan(ctx context.Context, q Request) ([]Segment, Result, error) {
-	var request route.Request
+	var request disk.Request
 	q.convert(&request)
 	var segments []Segment
-	tally, err := m.router.Plan(ctx, false, request, func(planned *dmaplan.Request) {
+	tally, err := m.disk.Plan(ctx, request, func(planned *dmaplan.Request) {
 		for run := range planned.Runs() {
 			segments = append(segments, Segment{
 				FileOffset: run.FileOffset, BufferOffset: run.BufferOffset, Length: run.Length, Route: Route(planned.Route.String()),

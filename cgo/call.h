@@ -21,6 +21,9 @@ enum pl_op {
 	PL_BEST_GPUS,   /* in: path, out, count → count */
 	PL_FILE_OPEN,   /* in: path, number: flags, count: mode → handle */
 	PL_FILE_ADOPT,  /* number: descriptor → handle */
+	PL_FILE_CREATE, /* in: path, count: mode → handle */
+	PL_FILE_TEMP,   /* in: directory → handle */
+	PL_FILE_PUBLISH,
 	PL_FILE_SIZE,   /* → count */
 	PL_FILE_SYNC,
 	PL_FILE_CLOSE,
@@ -184,6 +187,7 @@ static inline const char *pl_reason_name(unsigned code)
 		[PEERLANE_REASON_SOFTWARE_RDMA] = "software-rdma",
 		[PEERLANE_REASON_DMA_BUF] = "dma-buf",
 		[PEERLANE_REASON_PEERMEM] = "peermem",
+		[PEERLANE_REASON_RAGGED] = "ragged",
 	};
 
 	return code < sizeof(names) / sizeof(*names) ? names[code] : NULL;

@@ -36,7 +36,7 @@ extern "C" {
 #endif
 
 #define PEERLANE_VERSION_MAJOR 0
-#define PEERLANE_VERSION_MINOR 1
+#define PEERLANE_VERSION_MINOR 2
 #define PEERLANE_VERSION_PATCH 0
 #define PEERLANE_VERSION \
 	(PEERLANE_VERSION_MAJOR * 1000000 + PEERLANE_VERSION_MINOR * 1000 + PEERLANE_VERSION_PATCH)
@@ -99,13 +99,14 @@ enum peerlane_reason_code {
 	PEERLANE_REASON_HOLES = 13,       /* a remark: the CPU filled the file's holes */
 	PEERLANE_REASON_SOFTWARE_RDMA = 14, /* a remark: the NIC is software, so the CPU copied */
 	PEERLANE_REASON_DMA_BUF = 15,     /* the NIC cannot register the memory as a dma-buf */
-	PEERLANE_REASON_PEERMEM = 16      /* nor through nvidia-peermem */
+	PEERLANE_REASON_PEERMEM = 16,     /* nor through nvidia-peermem */
+	PEERLANE_REASON_RAGGED = 17       /* the ends of a write went through the page cache */
 };
 #define PEERLANE_MAX_REASON_CODES 64 /* every code is below this, so a uint64_t can hold a set */
 
 /* ---- Version and errors. All are set-up calls; none returns NULL. ---- */
 
-/* The PEERLANE_VERSION of the library in use, and the same as "0.1.0". */
+/* The PEERLANE_VERSION of the library in use, and the same as "0.2.0". */
 unsigned peerlane_version(void);
 const char *peerlane_version_string(void);
 
@@ -193,15 +194,31 @@ int peerlane_best_gpus(peerlane_manager manager, const char *path, struct peerla
 
 /* ---- Files ---- */
 
-/* flags and mode are those of open(2). O_DIRECT is added where it works. */
+/* flags and mode are those of open(2). O_DIRECT is added where it works. With O_APPEND, writes are refused. */
 int peerlane_file_open(peerlane_manager manager, const char *path, int flags, unsigned mode,
 		       peerlane_file *file);
 
 /*
  * Makes a file with the same access as fd, which need not have O_DIRECT. fd
- * stays yours, with its flags and position, and may be closed at once.
+ * stays yours, with its flags, position and locks, and may be closed at once.
  */
 int peerlane_file_adopt(peerlane_manager manager, int fd, peerlane_file *file);
+
+/*
+ * Starts a new file that appears at path only when it is published: the safe and
+ * the fastest way to save. Closing it before that discards it. A file that it
+ * replaces passes on its owner, permissions and extended attributes. Since 0.2.
+ */
+int peerlane_file_create(peerlane_manager manager, const char *path, unsigned mode, peerlane_file *file);
+
+/* The same for a file, on a directory's file system, that never gets a name. Since 0.2. */
+int peerlane_file_create_temp(peerlane_manager manager, const char *directory, peerlane_file *file);
+
+/*
+ * Makes a created file durable and gives it its name. It fails while writes are
+ * under way, and for good once one has failed. The file stays open. Since 0.2.
+ */
+int peerlane_file_publish(peerlane_file file);
 
 int peerlane_file_size(peerlane_file file, uint64_t *size);
 
@@ -318,7 +335,7 @@ struct peerlane_result {
  * Move one range, and return its status. result may be NULL; otherwise it is
  * filled whatever happens. A read that meets the end of the file returns
  * PEERLANE_EOF, with the short count, perhaps 0, in result->bytes. A write
- * extends the file if need be.
+ * looks like pwrite(2) to other readers and writers.
  */
 int peerlane_read(const struct peerlane_request *request, struct peerlane_result *result);
 int peerlane_write(const struct peerlane_request *request, struct peerlane_result *result);
@@ -327,8 +344,9 @@ int peerlane_write(const struct peerlane_request *request, struct peerlane_resul
  * ---- Batches ----
  *
  * Requests run and complete in any order. Those of one call that share a file
- * and a buffer, and are neighbours in the file, become one transfer and share
- * its failure. Keep a batch for reuse: once it has grown, it allocates nothing.
+ * and a buffer, and are neighbours in the file, become one transfer; if that
+ * fails, each is tried by itself. Keep a batch for reuse: once it has grown, it
+ * allocates nothing.
  */
 
 #define PEERLANE_MAX_DEPTH 4096

@@ -29,6 +29,10 @@ type Limits struct {
 }
 
 // Planner plans transfers between one file and one buffer.
+//
+// Neighbouring ranges that together begin and end on the alignment become
+// requests that cover them exactly, however they are divided. A write must be
+// such a run, since any other has requests that reach past its ends.
 type Planner struct {
 	// Windows are ascending and do not overlap.
 	Windows []Window
@@ -36,8 +40,6 @@ type Planner struct {
 	// Best is the best route that policy and hardware allow. Under Direct,
 	// what cannot go in place is relayed. Relay and Staged ignore the windows.
 	Best Route
-	// Write is set when bytes go to the file.
-	Write bool
 
 	_ struct{}
 }
@@ -86,30 +88,19 @@ func (p *Planner) Add(q *Request, r Range, index int) int64 {
 	if bounced {
 		limit = p.Limits.MaxBounce
 	}
-	start := down(r.FileOffset, unit)
+	start := Down(r.FileOffset, unit)
 	if last != nil {
 		start = q.FileOffset
 	}
-	length = min(length, max(down(limit, unit), unit)-(r.FileOffset-start))
-
-	partial := false
-	if p.Write && bounced {
-		if inside := r.FileOffset - down(r.FileOffset, unit); inside > 0 || length < unit {
-			partial, length = true, min(length, unit-inside)
-		} else {
-			length = down(length, unit)
-		}
-	}
+	length = min(length, max(Down(limit, unit), unit)-(r.FileOffset-start))
 
 	newVector := !bounced && (last == nil || !last.touches(r.BufferOffset, address))
 	if last == nil {
-		q.FileOffset, q.Bounced, q.Partial, q.Route = start, bounced, partial, p.Best
+		q.FileOffset, q.Bounced, q.Route = start, bounced, p.Best
 		if bounced && p.Best == Direct {
 			q.Route = Relay
 		}
-	} else if length <= 0 || bounced != q.Bounced || partial != q.Partial ||
-		partial && r.FileOffset == start+unit ||
-		newVector && q.vectors >= p.Limits.MaxVectors {
+	} else if length <= 0 || bounced != q.Bounced || newVector && q.vectors >= p.Limits.MaxVectors {
 		return 0
 	}
 	if newVector {
@@ -120,7 +111,7 @@ func (p *Planner) Add(q *Request, r Range, index int) int64 {
 	s := &q.Segments[len(q.Segments)-1]
 	s.FileOffset, s.BufferOffset, s.Length = r.FileOffset, r.BufferOffset, length
 	s.Address, s.Index, s.Cause = address, index, cause
-	q.Length = up(r.FileOffset+length, unit) - start
+	q.Length = Up(r.FileOffset+length, unit) - start
 	return length
 }
 
@@ -137,8 +128,8 @@ func (p *Planner) front(r Range, unit int64) (length int64, address uintptr, cau
 	windows := p.windowsFrom(r.BufferOffset)
 	for i := 0; i < len(windows) && windows[i].Offset < r.BufferOffset+length; i++ {
 		w := &windows[i]
-		from := up(max(w.Offset, r.BufferOffset)+shift, unit)
-		to := down(min(w.Offset+w.Length, end)+shift, unit)
+		from := Up(max(w.Offset, r.BufferOffset)+shift, unit)
+		to := Down(min(w.Offset+w.Length, end)+shift, unit)
 		address := w.Address + uintptr(from-shift-w.Offset)
 		if from >= to || address&uintptr(p.Limits.MemoryAlign-1) != 0 {
 			continue
@@ -172,5 +163,8 @@ func (p *Planner) windowsFrom(offset int64) []Window {
 	return p.Windows[low:]
 }
 
-func down(n, unit int64) int64 { return n &^ (unit - 1) }
-func up(n, unit int64) int64   { return down(n+unit-1, unit) }
+// Down rounds n down to a multiple of unit, which is a power of two.
+func Down(n, unit int64) int64 { return n &^ (unit - 1) }
+
+// Up rounds it up.
+func Up(n, unit int64) int64 { return Down(n+unit-1, unit) }

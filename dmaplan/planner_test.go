@@ -23,8 +23,7 @@ const bufferSize = 2000
 func drawCase(t *rapid.T) (*Planner, []Range) {
 	number := func(name string, low, high int64) int64 { return rapid.Int64Range(low, high).Draw(t, name) }
 	p := &Planner{
-		Best:  Route(number("best", 0, 3)),
-		Write: rapid.Bool().Draw(t, "write"),
+		Best: Route(number("best", 0, 3)),
 		Limits: Limits{
 			OffsetAlign: 1 << number("offsetAlign", 0, 6),
 			MemoryAlign: 1 << number("memoryAlign", 0, 4),
@@ -115,10 +114,8 @@ func TestEveryLimitIsKept(t *testing.T) {
 			tail := q.FileOffset + q.Length - last.FileOffset - last.Length
 			check(q.FileOffset%unit == 0 && q.Length%unit == 0, "unaligned request")
 			check(head >= 0 && head < unit && tail >= 0 && tail < unit, "wrong cover")
-			check(!q.Partial || p.Write && q.Bounced && q.Length == unit, "partial beyond one unit of a write")
 			if q.Bounced {
 				check(q.Length <= max(p.Limits.MaxBounce, unit), "too long for the pool")
-				check(!p.Write || q.Partial || head+tail == 0, "writes bytes outside its range")
 				check(q.Route == map[Route]Route{Direct: Relay, Relay: Relay, Staged: Staged, Host: Host}[p.Best], "wrong route")
 				continue
 			}
@@ -134,6 +131,25 @@ func TestEveryLimitIsKept(t *testing.T) {
 	})
 }
 
+// Writes rely on this: what a request covers beyond its segments would overwrite the file.
+func TestAnAlignedRunIsCoveredExactly(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		p, ranges := drawCase(t)
+		unit := max(p.Limits.OffsetAlign, p.Limits.MemoryAlign)
+		at := 3 * unit
+		for i := range ranges {
+			ranges[i].FileOffset = at
+			at += ranges[i].Length
+		}
+		ranges = append(ranges, Range{at, 0, Up(at, unit) - at})
+		for q := range p.Plan(ranges) {
+			if last := q.Segments[len(q.Segments)-1]; q.Segments[0].FileOffset != q.FileOffset || last.FileOffset+last.Length != q.FileOffset+q.Length {
+				t.Fatalf("%+v reaches past its segments", q)
+			}
+		}
+	})
+}
+
 func TestNothingIsBouncedThatCouldGoInPlace(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		p, ranges := drawCase(t)
@@ -141,7 +157,7 @@ func TestNothingIsBouncedThatCouldGoInPlace(t *testing.T) {
 		unit := max(p.Limits.OffsetAlign, p.Limits.MemoryAlign)
 		var want, got int64
 		for _, r := range ranges {
-			for at := up(r.FileOffset, unit); at+unit <= r.FileOffset+r.Length; at += unit {
+			for at := Up(r.FileOffset, unit); at+unit <= r.FileOffset+r.Length; at += unit {
 				address, ok := addressOf(p, at-r.FileOffset+r.BufferOffset, unit)
 				if ok && int64(address)%p.Limits.MemoryAlign == 0 {
 					want += unit

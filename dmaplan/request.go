@@ -77,9 +77,6 @@ type Request struct {
 	Route      Route
 	// Bounced is set if the device reaches a pool and the segments are copied.
 	Bounced bool
-	// Partial marks a write to part of one alignment unit. The unit's other
-	// bytes must be kept.
-	Partial bool
 	// Segments follow each other in the file without a gap.
 	Segments []Segment
 

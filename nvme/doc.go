@@ -1,3 +1,3 @@
-// Package nvme is peerlane's storage side. [Inspect] finds the drives under a
-// file and their limits, and a [Queue] keeps those drives busy.
+// Package nvme knows the machine's storage. [Inspect] finds the drives under a
+// file, their limits, and whether they may do DMA into a GPU.
 package nvme

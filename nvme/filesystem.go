@@ -19,6 +19,7 @@ type fileFacts struct {
 	realtime, directory      bool
 	alignKnown               bool
 	memoryAlign, offsetAlign int64
+	blockSize                int64
 }
 
 var fileSystemNames = map[uint32]string{
@@ -77,6 +78,7 @@ func readFileFacts(fd int) (fileFacts, error) {
 		return file, nil
 	}
 	file.fileSystem = cmp.Or(fileSystemNames[uint32(fs.Type)], fmt.Sprintf("type %#x", uint32(fs.Type)))
+	file.blockSize = fs.Bsize
 	switch file.fileSystem {
 	case "xfs":
 		var err error

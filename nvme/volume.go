@@ -22,6 +22,8 @@ type Volume struct {
 	MemoryAlign, OffsetAlign int64
 	AlignKnown               bool // statx answered
 
+	BlockSize int64 // of the file system; 0 for a raw device, or if unknown
+
 	MaxTransfer int64 // bytes per command: the drives' smallest max_sectors_kb; 0 if unknown
 	MaxSegments int   // the drives' smallest max_segments; 0 if unknown
 	Stripe      int64 // bytes in one full stripe; 0 if not striped
@@ -76,7 +78,7 @@ func Inspect(f *os.File) (*Volume, error) {
 // volume joins what is particular to a file with what its whole device shares.
 func (m *machine) volume(file fileFacts) *Volume {
 	v := m.stack(file.source())
-	v.Device, v.FileSystem = file.device, file.fileSystem
+	v.Device, v.FileSystem, v.BlockSize = file.device, file.fileSystem, file.blockSize
 	v.MemoryAlign, v.OffsetAlign, v.AlignKnown = file.memoryAlign, file.offsetAlign, file.alignKnown
 
 	// The caller may change its Volume; the cache must not see that.

@@ -8,8 +8,6 @@ import (
 	"io/fs"
 	"os"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/peerlane/peerlane"
 )
 
@@ -17,14 +15,12 @@ func openFile(c *call, m *manager) (*peerlane.File, error) {
 	return m.OpenFile(C.GoString(at[C.char](c.in)), int(c.number), fs.FileMode(c.count).Perm())
 }
 
-// duplicate is needed because an os.File always ends by closing its descriptor,
-// and so cannot have the caller's.
-func duplicate(fd int, name string) (*os.File, error) {
-	own, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", name, err)
-	}
-	return os.NewFile(uintptr(own), name), nil
+func createFile(c *call, m *manager) (*peerlane.File, error) {
+	return m.Create(C.GoString(at[C.char](c.in)), fs.FileMode(c.count).Perm())
+}
+
+func createTempFile(c *call, m *manager) (*peerlane.File, error) {
+	return m.CreateTemp(C.GoString(at[C.char](c.in)))
 }
 
 func adoptFile(c *call, m *manager) (*peerlane.File, error) {
@@ -32,12 +28,7 @@ func adoptFile(c *call, m *manager) (*peerlane.File, error) {
 	if err != nil {
 		name = fmt.Sprintf("descriptor %d", c.number)
 	}
-	f, err := duplicate(int(c.number), name)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	return m.Adopt(f)
+	return m.AdoptFD(int(c.number), name)
 }
 
 func sizeFile(c *call, f *peerlane.File) error {

@@ -71,3 +71,13 @@ func (s *socket) Close() error {
 	_ = s.raw.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), unix.SHUT_RDWR) })
 	return s.Conn.Close()
 }
+
+// duplicate is needed because an os.File always ends by closing its descriptor,
+// and so cannot have the caller's.
+func duplicate(fd int, name string) (*os.File, error) {
+	own, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	return os.NewFile(uintptr(own), name), nil
+}

@@ -19,6 +19,27 @@ int peerlane_file_adopt(peerlane_manager manager, int fd, peerlane_file *file)
 	return pl_make(CALL(.op = PL_FILE_ADOPT, .handle = manager, .number = fd), file);
 }
 
+int peerlane_file_create(peerlane_manager manager, const char *path, unsigned mode, peerlane_file *file)
+{
+	REQUIRE(file);
+	*file = 0;
+	REQUIRE(path);
+	return pl_make(CALL(.op = PL_FILE_CREATE, .handle = manager, .in = (uintptr_t)path, .count = mode), file);
+}
+
+int peerlane_file_create_temp(peerlane_manager manager, const char *directory, peerlane_file *file)
+{
+	REQUIRE(file);
+	*file = 0;
+	REQUIRE(directory);
+	return pl_make(CALL(.op = PL_FILE_TEMP, .handle = manager, .in = (uintptr_t)directory), file);
+}
+
+int peerlane_file_publish(peerlane_file file)
+{
+	return pl_call(CALL(.op = PL_FILE_PUBLISH, .handle = file));
+}
+
 int peerlane_file_size(peerlane_file file, uint64_t *size)
 {
 	struct pl_call call = { .op = PL_FILE_SIZE, .handle = file };

@@ -41,15 +41,18 @@ func (s *stream) open(ctx context.Context, gpu int) (err error) {
 	if s.blocks = uint64(s.target.size / o.Block); s.blocks == 0 {
 		return unfit{fmt.Errorf("%s: %d bytes are less than one block of %d", s.target.path, s.target.size, o.Block)}
 	}
-	if err := s.target.fill(ctx); err != nil {
-		return err
+	ready := s.prove
+	if o.Write {
+		s.file, err = m.CreateTemp(s.target.dir)
+		ready = s.fill
+	} else {
+		s.file, err = m.Adopt(s.target.file)
 	}
-	if s.file, err = m.Adopt(s.target.file); err != nil {
+	if err != nil {
 		return err
 	}
 	s.closers = append(s.closers, s.file)
-
-	if err := s.prove(ctx); err != nil {
+	if err := ready(ctx); err != nil {
 		return err
 	}
 	if o.Depth > 1 {
@@ -67,7 +70,7 @@ func (s *stream) open(ctx context.Context, gpu int) (err error) {
 		s.requests, s.done = make([]peerlane.Request, o.Depth), make([]peerlane.Completion, o.Depth)
 	}
 
-	// One round makes the queue and the pools, and runs a write's proof.
+	// One round makes the queue and the pools.
 	if err := s.run(ctx, time.Now(), 0); err != nil {
 		return err
 	}
@@ -78,6 +81,9 @@ func (s *stream) open(ctx context.Context, gpu int) (err error) {
 func (s *stream) allocate(ctx context.Context, gpu int) (err error) {
 	o := &s.options
 	size := o.Block * int64(o.Depth)
+	if o.Write {
+		size = max(size, fillBytes)
+	}
 	if o.Host {
 		s.buffer, err = s.manager.AllocHost(size)
 	} else {
@@ -99,6 +105,21 @@ func (s *stream) allocate(ctx context.Context, gpu int) (err error) {
 		s.closers = append(s.closers, s.buffer)
 	}
 	return nil
+}
+
+// fillBytes is the least that fill writes at a time.
+const fillBytes = 1 << 20
+
+// fill writes the file once, so that the time includes no proof and no allocating of blocks.
+func (s *stream) fill(ctx context.Context) error {
+	q := peerlane.Request{File: s.file, Buffer: s.buffer}
+	for ; q.FileOffset < s.target.size; q.FileOffset += q.Length {
+		q.Length = min(s.buffer.Size()/fillBytes*fillBytes, s.target.size-q.FileOffset)
+		if _, err := s.manager.Write(ctx, q); err != nil {
+			return err
+		}
+	}
+	return s.file.Sync()
 }
 
 // prove plans a read from each drive under the file, which runs its proof.

@@ -2,17 +2,17 @@ package bench
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
-	random "math/rand/v2"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/peerlane/peerlane/internal/pending"
 	"github.com/peerlane/peerlane/nvme"
 )
 
@@ -24,14 +24,14 @@ type target struct {
 	file   *os.File
 	size   int64
 	volume *nvme.Volume
-	// blank is set until a file of our own has been filled.
-	blank bool
+	// dir is where files to write are made. file is then an empty one there, which shows the volume.
+	dir string
 }
 
 // openTargets makes files to write large enough for largestBlock.
 func openTargets(o Options, largestBlock int64) (targets []*target, err error) {
 	for _, path := range o.Paths {
-		t := &target{path: path, size: o.Size, blank: o.Write}
+		t := &target{path: path, size: o.Size}
 		targets = append(targets, t)
 		if o.Write {
 			if t.size == 0 {
@@ -85,8 +85,8 @@ func (t *target) open() error {
 	return nil
 }
 
-// create makes a file that has no name, so that it goes with the process.
-func (t *target) create() error {
+// create finds the directory to write in, and checks that it will do.
+func (t *target) create() (err error) {
 	dir := t.path
 	if info, err := os.Stat(dir); err != nil || !info.IsDir() {
 		if _, err := os.Lstat(dir); err == nil {
@@ -99,23 +99,14 @@ func (t *target) create() error {
 		dir, _ = filepath.Split(dir)
 		dir += "."
 	}
-	fd, err := unix.Open(dir, unix.O_TMPFILE|unix.O_EXCL|unix.O_RDWR|unix.O_CLOEXEC, 0o600)
-	if err == unix.EOPNOTSUPP {
-		name := dir + "/.peerlane-" + rand.Text()
-		if fd, err = unix.Open(name, unix.O_CREAT|unix.O_EXCL|unix.O_RDWR|unix.O_CLOEXEC, 0o600); err == nil {
-			if err = unix.Unlink(name); err != nil {
-				unix.Close(fd)
-			}
-		}
+	if t.file, err = pending.Temp(dir); err != nil {
+		return err
 	}
-	if err != nil {
-		return &fs.PathError{Op: "create a file at", Path: t.path, Err: err}
-	}
-	t.file = os.NewFile(uintptr(fd), t.path)
+	t.dir = dir
 
 	// Filling the disk first, to find out, would harm its other users.
 	var space unix.Statfs_t
-	if unix.Fstatfs(fd, &space) == nil && space.Blocks > 0 {
+	if unix.Fstatfs(int(t.file.Fd()), &space) == nil && space.Blocks > 0 {
 		if free := space.Bavail * uint64(space.Bsize); uint64(t.size) > free {
 			return fmt.Errorf("%s has room for %d bytes, not %d; ask for a smaller size", t.path, free, t.size)
 		}
@@ -123,28 +114,10 @@ func (t *target) create() error {
 	return nil
 }
 
-// fill writes a file of our own once, so that no benchmark pays for allocating
-// its blocks and the first of a sweep is like the last.
-func (t *target) fill(ctx context.Context) error {
-	if !t.blank {
-		return nil
-	}
-	if err := writeNoise(ctx, t.file, t.size); err != nil {
-		return err
-	}
-	if err := t.file.Sync(); err != nil {
-		return err
-	}
-	t.blank = false
-	// Cached pages would have to be dropped by the first direct writes.
-	_ = unix.Fadvise(int(t.file.Fd()), 0, 0, unix.FADV_DONTNEED)
-	return nil
-}
-
 // writeNoise writes bytes that no drive or file system can compress.
 func writeNoise(ctx context.Context, to io.WriterAt, size int64) error {
 	chunk := make([]byte, min(size, 1<<20))
-	random.NewChaCha8([32]byte{}).Read(chunk)
+	rand.NewChaCha8([32]byte{}).Read(chunk)
 	for at := int64(0); at < size; at += int64(len(chunk)) {
 		if err := ctx.Err(); err != nil {
 			return err

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/peerlane/peerlane/gpu"
+	"github.com/peerlane/peerlane/internal/uring"
 	"github.com/peerlane/peerlane/nvme"
 	"github.com/peerlane/peerlane/p2p"
 	"github.com/peerlane/peerlane/p2p/report"
@@ -30,7 +31,7 @@ func (r *Report) describe(gpus []gpu.Properties, scratches []*scratch) {
 	}
 	s.Peerlane, s.Module = ownVersion(), attribute("/sys/module/peerlane", "version")
 	s.TryUnlisted, _ = strconv.ParseBool(os.Getenv("PEERLANE_TRY_UNLISTED"))
-	note("io_uring cannot be used", nvme.ProbeRing())
+	note("io_uring cannot be used", uring.Probe())
 	inventory, err := gpu.TakeInventory()
 	note("NVML gave no answer", err)
 	s.GPUDriver = inventory.Driver

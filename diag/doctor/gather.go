@@ -19,7 +19,7 @@ import (
 
 	"github.com/peerlane/peerlane"
 	"github.com/peerlane/peerlane/gpu"
-	"github.com/peerlane/peerlane/nvme"
+	"github.com/peerlane/peerlane/internal/uring"
 	"github.com/peerlane/peerlane/p2p"
 	"github.com/peerlane/peerlane/rdma/roce/health"
 )
@@ -118,7 +118,7 @@ func tryPin(ctx context.Context, ordinal int) error {
 
 // readProcess learns what takes a system call.
 func (s *system) readProcess() {
-	s.arch, s.uid, s.ringErr = runtime.GOARCH, os.Geteuid(), nvme.ProbeRing()
+	s.arch, s.uid, s.ringErr = runtime.GOARCH, os.Geteuid(), uring.Probe()
 	limit := unix.Rlimit{Cur: unix.RLIM_INFINITY}
 	_ = unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit)
 	s.memlock = limit.Cur

@@ -156,3 +156,21 @@ func (f *File) Close() error {
 	}
 	return err
 }
+
+// Temp makes a file on a directory's file system that has no name and never
+// gets one, so that it goes with its last descriptor.
+func Temp(dir string) (*os.File, error) {
+	fd, err := unix.Open(dir, unix.O_TMPFILE|unix.O_EXCL|unix.O_RDWR|unix.O_CLOEXEC, 0o600)
+	if err == unix.EOPNOTSUPP {
+		name := dir + "/.peerlane-" + rand.Text()
+		if fd, err = unix.Open(name, unix.O_CREAT|unix.O_EXCL|unix.O_RDWR|unix.O_CLOEXEC, 0o600); err == nil {
+			if err = unix.Unlink(name); err != nil {
+				unix.Close(fd)
+			}
+		}
+	}
+	if err != nil {
+		return nil, &fs.PathError{Op: "create a file in", Path: dir, Err: err}
+	}
+	return os.NewFile(uintptr(fd), dir), nil
+}

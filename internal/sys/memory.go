@@ -2,6 +2,9 @@ package sys
 
 import (
 	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -63,4 +66,15 @@ func PreferNode(address uintptr, length int64, node int) {
 	}
 	mask[node/64] = 1 << (node % 64)
 	unix.Syscall6(unix.SYS_MBIND, address, uintptr(length), unix.MPOL_PREFERRED, uintptr(unsafe.Pointer(&mask)), uintptr(len(mask)*64+1), 0)
+}
+
+// NUMANode reads the node of a device's sysfs directory, or -1. It spares staged
+// transfers the reading of the whole PCIe tree.
+func NUMANode(device string) int {
+	text, _ := os.ReadFile(filepath.Join(device, "numa_node"))
+	node, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	if err != nil {
+		return -1
+	}
+	return node
 }

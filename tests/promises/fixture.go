@@ -21,6 +21,9 @@ type Setting struct {
 	Route peerlane.Route
 }
 
+// Folio is the largest unit of the page cache, and so the least that a write to an ordinary file sends direct.
+const Folio = 2 << 20
+
 // Must returns the value, and panics on an error.
 func Must[T any](value T, err error) T {
 	if err != nil {
@@ -137,19 +140,25 @@ func (s Setting) buffer(t testing.TB, m *peerlane.Manager, data []byte) *peerlan
 	return b
 }
 
-// account checks that a result names only the setting's routes, and that its
-// reasons explain every byte that stepped down.
+// account checks that a result names only the setting's routes, but for a write's
+// ragged ends, and that its reasons explain every byte that stepped down.
 func (s Setting) account(t testing.TB, result peerlane.Result, want int64) {
 	t.Helper()
 	if result.Bytes != want || result.Routes.Total() != want {
 		t.Fatalf("%d bytes by routes %+v, want %d", result.Bytes, result.Routes, want)
 	}
 	explained := map[peerlane.Route]int64{}
+	var ragged int64
 	for _, reason := range result.Reasons() {
-		explained[reason.Route] += reason.Bytes
+		if explained[reason.Route] += reason.Bytes; reason.Code == "ragged" {
+			ragged += reason.Bytes
+		}
+	}
+	if ragged >= 2*Folio || ragged > 0 && s.Route != peerlane.Direct && s.Route != peerlane.Relay {
+		t.Fatalf("%d ragged bytes of %d on route %s", ragged, want, s.Route)
 	}
 	for route, bytes := range result.Routes.All {
-		if route != s.Route && (s.Route != peerlane.Direct || route != peerlane.Relay) {
+		if route != s.Route && (s.Route != peerlane.Direct || route != peerlane.Relay) && (route != peerlane.Staged || bytes != ragged) {
 			t.Fatalf("routes %+v on route %s: %v", result.Routes, s.Route, result.Reasons())
 		}
 		if (route == peerlane.Relay || route == peerlane.Staged) && explained[route] != bytes {

@@ -48,6 +48,52 @@ CASE(host_read_and_write)
 	OK(peerlane_manager_close(manager));
 }
 
+CASE(host_saves_whole_or_not_at_all)
+{
+	peerlane_manager manager = new_manager(PEERLANE_POLICY_AUTO);
+	struct peerlane_request request = whole_file(manager, PEERLANE_HOST);
+	static char back[SIZE + 1];
+
+	OK(peerlane_read(&request, NULL));
+	OK(peerlane_file_create(manager, "saved", 0640, &request.file));
+	OK(peerlane_write(&request, NULL));
+	EQUAL(access("saved", F_OK), -1);
+	OK(peerlane_file_publish(request.file));
+	OK(peerlane_file_close(request.file));
+
+	OK(peerlane_file_create(manager, "saved", 0640, &request.file));
+	request.length = 10;
+	OK(peerlane_write(&request, NULL));
+	request.length = 3 * SIZE;
+	FAILS(peerlane_write(&request, NULL), INVALID);
+	FAILS(peerlane_file_publish(request.file), INVALID);
+	SAYS("not whole");
+	OK(peerlane_file_close(request.file));
+	EQUAL(read(open("saved", O_RDONLY), back, sizeof(back)), SIZE);
+	CHECK(!memcmp(back, data, SIZE));
+
+	OK(peerlane_file_create_temp(manager, ".", &request.file));
+	request.length = SIZE;
+	OK(peerlane_write(&request, NULL));
+	FAILS(peerlane_file_publish(request.file), INVALID);
+	FAILS(peerlane_file_create(manager, NULL, 0600, &request.file), INVALID);
+	FAILS(peerlane_file_create(manager, "absent/saved", 0600, &request.file), SYSTEM);
+	EQUAL(errno, ENOENT);
+}
+
+CASE(host_adopting_leaves_locks)
+{
+	struct flock lock = { .l_type = F_WRLCK, .l_len = 100 };
+	int fd = open("locked", O_RDWR | O_CREAT, 0600), other = open("locked", O_RDWR);
+	peerlane_file file;
+
+	EQUAL(fcntl(fd, F_SETLK, &lock), 0);
+	OK(peerlane_file_adopt(new_manager(PEERLANE_POLICY_AUTO), fd, &file));
+	OK(peerlane_file_close(file));
+	EQUAL(fcntl(other, F_OFD_GETLK, &lock), 0);
+	EQUAL(lock.l_type, F_WRLCK);
+}
+
 static void *fail_differently(void *unused)
 {
 	CHECK(!*peerlane_last_error());

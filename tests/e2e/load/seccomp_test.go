@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/peerlane/peerlane/nvme"
+	"github.com/peerlane/peerlane/internal/uring"
 )
 
 // withoutUring runs f on a thread that, like its children, is refused
@@ -27,7 +27,7 @@ func withoutUring(t *testing.T, f func(*testing.T)) {
 		if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, uintptr(unsafe.Pointer(&program))); errno != 0 {
 			t.Fatal(errno)
 		}
-		if nvme.ProbeRing() == nil {
+		if uring.Probe() == nil {
 			t.Fatal("io_uring still works")
 		}
 		f(t)

@@ -1,0 +1,114 @@
+package disk
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"sync"
+	"sync/atomic"
+
+	"github.com/peerlane/peerlane/internal/pending"
+)
+
+// draft is the state of a file that has no name yet. Its methods do nothing for
+// other files, whose draft is nil.
+type draft struct {
+	file *pending.File // nil if it is never to have a name
+	// private is set while no other program can open the file.
+	private atomic.Bool
+	writes  atomic.Int64 // under way
+	failure atomic.Pointer[error]
+
+	publishing sync.Mutex
+	published  bool
+}
+
+// Create starts a file that appears at path when it is published.
+func (e *Engine) Create(path string, perm fs.FileMode) (*File, error) {
+	p, err := pending.Create(path, perm)
+	if err != nil {
+		return nil, err
+	}
+	return e.newDraft(p.File, p.Close, &draft{file: p}, p.Unnamed())
+}
+
+// CreateTemp makes a file on a directory's file system that never has a name.
+func (e *Engine) CreateTemp(dir string) (*File, error) {
+	file, err := pending.Temp(dir)
+	if err != nil {
+		return nil, err
+	}
+	return e.newDraft(file, file.Close, &draft{}, true)
+}
+
+func (e *Engine) newDraft(file *os.File, close func() error, d *draft, unnamed bool) (*File, error) {
+	return e.newFile(file.Name(), func(f *File) (err error) {
+		first := f.hold(newDescriptor(file, close))
+		// Opening it again, for direct I/O, takes the owner's right to read and write.
+		if info, failure := file.Stat(); failure == nil && info.Mode()&0o600 != 0o600 && file.Chmod(info.Mode()|0o600) == nil {
+			defer func() {
+				if failure := file.Chmod(info.Mode()); err == nil {
+					err = failure
+				}
+			}()
+		}
+		if err := f.openOn(first); err != nil {
+			return err
+		}
+		f.draft = d
+		d.private.Store(unnamed && f.mixes() && f.cachesByBlock())
+		return nil
+	})
+}
+
+func (d *draft) isPrivate() bool { return d != nil && d.private.Load() }
+
+func (d *draft) beginWrite() {
+	if d != nil {
+		d.writes.Add(1)
+	}
+}
+
+func (d *draft) endWrite(err error) {
+	if d != nil {
+		d.spoil(err)
+		d.writes.Add(-1)
+	}
+}
+
+// spoil keeps the first error after which the file may lack some of its bytes.
+func (d *draft) spoil(err error) {
+	if d != nil && err != nil {
+		d.failure.CompareAndSwap(nil, new(err))
+	}
+}
+
+// Publish makes a file from Create durable and gives it its name, if it is whole.
+func (f *File) Publish() error {
+	if err := f.acquire(); err != nil {
+		return err
+	}
+	defer f.release()
+	d := f.draft
+	if d == nil || d.file == nil {
+		return f.wrap("publish", fmt.Errorf("%w: it was not created to be published", fs.ErrInvalid))
+	}
+	d.publishing.Lock()
+	defer d.publishing.Unlock()
+	switch {
+	case d.published:
+		return f.wrap("publish", fmt.Errorf("%w: it has been published already", fs.ErrInvalid))
+	case d.writes.Load() > 0:
+		return f.wrap("publish", fmt.Errorf("%w: writes to it have not completed", fs.ErrInvalid))
+	case d.failure.Load() != nil:
+		return f.wrap("publish", fmt.Errorf("it is not whole, after an earlier failure: %w", *d.failure.Load()))
+	}
+	d.private.Store(false)
+	if err := f.Sync(); err != nil {
+		return err
+	}
+	err := d.file.Publish()
+	d.published = err == nil
+	d.spoil(err)
+	return err
+}

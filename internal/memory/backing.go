@@ -1,0 +1,192 @@
+package memory
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"sort"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/peerlane/peerlane/dmaplan"
+	"github.com/peerlane/peerlane/gpu"
+	"github.com/peerlane/peerlane/internal/lifetime"
+	"github.com/peerlane/peerlane/internal/route"
+	"github.com/peerlane/peerlane/internal/sys"
+)
+
+var (
+	managed      = route.Reasonf(route.CodeMemory, "the buffer is managed memory, which cannot be pinned")
+	unregistered = route.Reasonf(route.CodeUnregistered, "the buffer is not registered")
+	neverPinned  = route.Reasonf(route.CodeNoWindow, "the buffer has no window: peer-to-peer was not possible when it was registered")
+)
+
+// Backing is what lay at a buffer's addresses when it was last looked up. It
+// never changes, and lives until the last transfer that uses it has ended.
+type Backing struct {
+	Site    *Site // nil if the memory is gone
+	Windows []dmaplan.Window
+	// GPU is the one whose earlier work may touch the memory, if there is one.
+	// Host memory can have one too.
+	GPU *gpu.Device
+	// Obstacle rules out peer-to-peer; Gap explains what has no window.
+	Obstacle, Gap *route.Reason
+
+	refs    lifetime.Refs
+	manager *Manager
+	pieces  []piece
+	free    func() error // for memory that we allocated
+}
+
+// piece is one allocation under a buffer.
+type piece struct {
+	gpu.Allocation
+	pin *gpu.Pin
+}
+
+// Keep adds a user to a backing that the caller holds.
+func (b *Backing) Keep() { b.refs.Take() }
+
+// Release ends one use. The last unpins the memory and, if it is ours, frees it.
+func (b *Backing) Release() error {
+	if !b.refs.Drop() {
+		return nil
+	}
+	for _, p := range b.pieces {
+		if p.pin != nil {
+			p.pin.Release()
+		}
+	}
+	if b.free != nil {
+		return b.free()
+	}
+	return nil
+}
+
+// ReleaseAside is Release without waiting for the GPU, as freeing memory would.
+// The manager's Close waits instead.
+func (b *Backing) ReleaseAside() error {
+	if b.refs.DropUnlessLast() {
+		return nil
+	}
+	if b.GPU == nil || b.manager.scope.Enter() != nil {
+		return b.Release()
+	}
+	go func() {
+		defer b.manager.scope.Leave()
+		_ = b.Release()
+	}()
+	return nil
+}
+
+// Current reports whether the allocations under some addresses are unchanged.
+func (b *Backing) Current(from, to uintptr) bool {
+	pieces := b.pieces
+	if len(pieces) > 1 {
+		pieces = pieces[sort.Search(len(pieces), func(i int) bool { return pieces[i].Start+uintptr(pieces[i].Size) > from }):]
+	}
+	for i := 0; i < len(pieces) && pieces[i].Start < to; i++ {
+		if pieces[i].Kind != gpu.Unknown && !pieces[i].Current() {
+			return false
+		}
+	}
+	return b.Site != nil
+}
+
+func (m *Manager) hostBacking(a gpu.Allocation, address uintptr, size int64) *Backing {
+	return &Backing{Site: m.Host, Windows: []dmaplan.Window{{Length: size, Address: address}}, manager: m, pieces: []piece{{Allocation: a}}}
+}
+
+// lookUp finds out what lies at a range of addresses, and with pin, pins it.
+func (m *Manager) lookUp(ctx context.Context, pointer uintptr, size int64, pin bool) (*Backing, error) {
+	allocations, err := allocationsAt(pointer, size)
+	if err != nil {
+		return nil, err
+	}
+	first := allocations[0]
+	if first.Kind == gpu.Unknown {
+		return m.hostBacking(first, pointer, size), nil
+	}
+	s, err := m.Site(max(first.Ordinal, 0))
+	if err != nil {
+		return nil, err
+	}
+	if first.Kind == gpu.PinnedHost {
+		b := m.hostBacking(first, pointer, size)
+		b.GPU = s.Device
+		// Some drivers map their host memory in a way that O_DIRECT refuses.
+		// This call refuses the same mappings.
+		page := uintptr(os.Getpagesize())
+		if unix.Madvise(sys.Bytes(pointer&^(page-1), 1), unix.MADV_POPULATE_READ) != nil {
+			b.Windows = nil
+		}
+		return b, nil
+	}
+
+	b := &Backing{Site: s, GPU: s.Device, Gap: unregistered, manager: m}
+	for _, a := range allocations {
+		b.pieces = append(b.pieces, piece{Allocation: a})
+	}
+	if first.Kind == gpu.Managed {
+		b.Obstacle = managed
+	} else if pin && !m.policy.OnlyStaged {
+		if err := b.pin(ctx, pointer, size); err != nil {
+			_ = b.Release()
+			return nil, err
+		}
+	}
+	return b, nil
+}
+
+// allocationsAt returns the allocations that a buffer lies in.
+func allocationsAt(pointer uintptr, size int64) (found []gpu.Allocation, err error) {
+	for at := pointer; at < pointer+uintptr(size); {
+		a, err := gpu.Query(at)
+		if err != nil {
+			return nil, err
+		}
+		if len(found) == 0 && (a.Kind == gpu.Unknown || a.Kind == gpu.PinnedHost) {
+			return []gpu.Allocation{a}, nil
+		}
+		if n := len(found); a.Start+uintptr(a.Size) <= at ||
+			n > 0 && (!found[n-1].Continues || a.Kind != found[0].Kind || a.Ordinal != found[0].Ordinal) {
+			return nil, fmt.Errorf("%w: the GPU allocation at %#x ends after %d of the buffer's %d bytes", fs.ErrInvalid, pointer, at-pointer, size)
+		}
+		found = append(found, a)
+		at = a.Start + uintptr(a.Size)
+	}
+	return found, nil
+}
+
+// pin gives the backing what windows can be had. Only cancellation is an error.
+func (b *Backing) pin(ctx context.Context, pointer uintptr, size int64) error {
+	obstacle, err := b.Site.prepare(ctx, true)
+	if obstacle != nil || err != nil {
+		b.Gap = neverPinned
+		return err
+	}
+	var failure error
+	for i := range b.pieces {
+		p := &b.pieces[i]
+		if p.pin, err = b.GPU.Pin(ctx, p.Allocation); err != nil {
+			if ctx.Err() != nil {
+				return ctx.Err()
+			}
+			failure = err
+			continue
+		}
+		if failure == nil {
+			failure = errors.New(p.pin.Gaps)
+		}
+		for _, w := range p.pin.Windows {
+			start := int64(p.Start-pointer) + w.Offset
+			if from, to := max(start, 0), min(start+w.Length, size); from < to {
+				b.Windows = append(b.Windows, dmaplan.Window{Offset: from, Length: to - from, Address: w.Address + uintptr(from-start)})
+			}
+		}
+	}
+	b.Gap = noWindow("all or part of the buffer", failure)
+	return nil
+}

@@ -1,0 +1,216 @@
+package nic
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/peerlane/peerlane/gpu"
+	"github.com/peerlane/peerlane/p2p"
+	"github.com/peerlane/peerlane/rdma"
+)
+
+// endpoint is one way for an end to join a connection. The ends exchange theirs.
+type endpoint struct {
+	rdma.Path
+	Subnet     netip.Prefix `json:"subnet"`
+	MaxMessage int64        `json:"max_message"`
+	// Rank is 0 for the NICs nearest the GPU.
+	Rank int `json:"rank"`
+	// Control is set if the control stream runs from this address.
+	Control bool `json:"control"`
+	// Global asks for addressing by GID on InfiniBand.
+	Global bool `json:"global"`
+
+	function *p2p.Address
+}
+
+// ChooseNIC returns the path that a connection to a peer's NIC would prefer.
+func (r *Engine) ChooseNIC(peer netip.Addr, o ConnOptions) (rdma.Path, error) {
+	ends, err := r.endpoints(o, netip.Addr{})
+	if err != nil {
+		return rdma.Path{}, err
+	}
+	return towards(ends, peer.Unmap().WithZone(""))
+}
+
+func (r *Engine) endpoints(o ConnOptions, control netip.Addr) ([]endpoint, error) {
+	if err := o.check(); err != nil {
+		return nil, err
+	}
+	devices, err := rdma.Devices()
+	if err != nil {
+		return nil, err
+	}
+	nearer := func(a, b p2p.Address) int { return 0 }
+	if len(devices) > 1 && o.NIC == "" && o.GPU >= 0 {
+		// Without a GPU or a tree, no NIC is nearer than another.
+		if properties, err := gpu.Describe(o.GPU); err == nil {
+			if m, err := r.Topology.Machine(); err == nil {
+				nearer = func(a, b p2p.Address) int {
+					return m.Compare(m.Pair(properties.Address, a), m.Pair(properties.Address, b))
+				}
+			}
+		}
+	}
+	return endpointsOf(devices, o, control, nearer)
+}
+
+// endpointsOf lists what the options allow, best first.
+func endpointsOf(devices []rdma.Device, o ConnOptions, control netip.Addr, nearer func(a, b p2p.Address) int) ([]endpoint, error) {
+	var ends []endpoint
+	var problems, names []string
+	for _, d := range devices {
+		if names = append(names, d.Name); o.NIC != "" && d.Name != o.NIC {
+			continue
+		}
+		if d.Problem != "" {
+			problems = append(problems, d.Problem)
+			continue
+		}
+		if o.Port > len(d.Ports) {
+			problems = append(problems, fmt.Sprintf("%s has no port %d", d.Name, o.Port))
+		}
+		for _, p := range d.Ports {
+			if o.Port != 0 && p.Number != o.Port {
+				continue
+			}
+			gids, err := usableGIDs(p, o)
+			if err != nil {
+				problems = append(problems, fmt.Sprintf("port %d of %s %v", p.Number, d.Name, err))
+			}
+			for _, g := range gids {
+				ends = append(ends, endpoint{
+					Path: rdma.Path{
+						NIC: d.Name, Port: p.Number, Ethernet: p.Ethernet, GIDIndex: g.Index, GID: g.Address, LID: p.LID,
+						MTU: cmp.Or(o.MTU, p.MTU), Software: d.Address == nil,
+					},
+					Subnet: g.Subnet, MaxMessage: p.MaxMessage, Control: g.Address == control,
+					Global: p.Ethernet || o.GIDIndex != nil, function: d.Address,
+				})
+			}
+		}
+	}
+	if len(ends) == 0 {
+		return nil, fmt.Errorf("%w: %s", rdma.ErrNoNIC,
+			cmp.Or(strings.Join(problems, "; "), fmt.Sprintf("none is named %q, only %s", o.NIC, strings.Join(names, ", "))))
+	}
+
+	distance := func(a, b endpoint) int {
+		if a.Software || b.Software {
+			return cmp.Compare(oneIf(a.Software), oneIf(b.Software))
+		}
+		return nearer(*a.function, *b.function)
+	}
+	slices.SortStableFunc(ends, func(a, b endpoint) int { return cmp.Or(distance(a, b), a.demerit()-b.demerit()) })
+	for i := 1; i < len(ends); i++ {
+		ends[i].Rank = ends[i-1].Rank + oneIf(distance(ends[i-1], ends[i]) != 0)
+	}
+	return ends, nil
+}
+
+func oneIf(condition bool) int {
+	if condition {
+		return 1
+	}
+	return 0
+}
+
+func usableGIDs(p rdma.Port, o ConnOptions) ([]rdma.GID, error) {
+	if !p.Active {
+		return nil, errors.New("is down")
+	}
+	if o.MTU > p.MTU {
+		return nil, fmt.Errorf("has an MTU of only %d", p.MTU)
+	}
+	wanted, lack := func(g rdma.GID) bool { return g.RoCEv2 }, errors.New("has no RoCE v2 GID: give its interface an IP address")
+	if o.GIDIndex != nil {
+		wanted, lack = func(g rdma.GID) bool { return g.Index == *o.GIDIndex }, fmt.Errorf("has no GID at index %d", *o.GIDIndex)
+	} else if !p.Ethernet {
+		wanted, lack = func(g rdma.GID) bool { return g.Index == 0 }, errors.New("has no GID")
+	}
+	gids := slices.DeleteFunc(slices.Clone(p.GIDs), func(g rdma.GID) bool { return !wanted(g) })
+	if len(gids) == 0 {
+		return nil, lack
+	}
+	return gids, nil
+}
+
+// linkLocal addresses are on every Ethernet port, and say nothing of where it leads.
+func (e *endpoint) linkLocal() bool { return e.Ethernet && e.GID.IsLinkLocalUnicast() }
+
+// demerit orders the addresses of NICs that are equally near.
+func (e *endpoint) demerit() int {
+	return 4*oneIf(e.linkLocal()) + 2*oneIf(!e.Control) + oneIf(!e.GID.Is4())
+}
+
+// How likely two endpoints are to reach each other.
+const (
+	reachSure = iota
+	reachRouted
+	reachGuessed
+	reachNone
+)
+
+func reach(a, b *endpoint) int {
+	switch {
+	case a.Ethernet != b.Ethernet || a.GID.Is4() != b.GID.Is4() || a.linkLocal() != b.linkLocal():
+		return reachNone
+	case a.linkLocal():
+		return reachGuessed
+	case a.Control && b.Control || a.GID == b.GID || a.Subnet.Contains(b.GID) || b.Subnet.Contains(a.GID):
+		return reachSure
+	case a.Ethernet:
+		return reachRouted
+	}
+	return reachNone
+}
+
+// match pairs the nearest endpoints among the likeliest to reach each other.
+// Both ends run it on the same lists, and so agree.
+func match(first, second []endpoint) (a, b *endpoint, err error) {
+	var best []int
+	for i := range first {
+		for j := range second {
+			x, y := &first[i], &second[j]
+			// Like machines are cabled alike, so like names are likely neighbours.
+			score := []int{reach(x, y), x.Rank + y.Rank, x.demerit() + y.demerit(), oneIf(x.NIC != y.NIC)}
+			if score[0] != reachNone && (best == nil || slices.Compare(score, best) < 0) {
+				a, b, best = x, y, score
+			}
+		}
+	}
+	if best == nil {
+		return nil, nil, fmt.Errorf("%w: one end has %s and the other %s, which cannot reach each other", rdma.ErrNoNIC, &first[0], &second[0])
+	}
+	return a, b, nil
+}
+
+func (e *endpoint) String() string {
+	if e.Ethernet {
+		return "RoCE at " + e.GID.String()
+	}
+	return "InfiniBand at " + e.GID.String()
+}
+
+// towards chooses for a peer of which only an address is known, if that.
+func towards(ends []endpoint, peer netip.Addr) (rdma.Path, error) {
+	if !peer.IsValid() {
+		return ends[0].Path, nil
+	}
+	chosen := slices.MinFunc(ends, func(a, b endpoint) int { return a.reachOf(peer) - b.reachOf(peer) })
+	if chosen.reachOf(peer) == reachNone {
+		return rdma.Path{}, fmt.Errorf("%w: no RoCE v2 GID is of the same kind as %v", rdma.ErrNoNIC, peer)
+	}
+	return chosen.Path, nil
+}
+
+func (e *endpoint) reachOf(peer netip.Addr) int {
+	if !e.Ethernet {
+		return reachSure // an IP address says nothing against a LID
+	}
+	return reach(e, &endpoint{Path: rdma.Path{Ethernet: true, GID: peer}})
+}
