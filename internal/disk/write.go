@@ -24,6 +24,10 @@ import (
 // or in a private file, which only we can reach, one block: a cached write makes
 // no folio larger than the blocks that it touches.
 //
+// The grain in which a file ends inside a block is ragged too. A direct write
+// would show the new length while readers still had that block cached, with
+// zeros after the old end.
+//
 // That leaves writes that overlap. On other files ours block, so that ext4 and
 // XFS hold the file's lock against other programs' until they end. Among one
 // File's own, claims keep the two kinds apart.
@@ -45,6 +49,7 @@ type writeRules struct {
 	grain    int64
 	ragged   dmaplan.Planner
 	directTo int64 // where the last direct chunk ended
+	ending   span  // the grain in which the file ends, if that is ragged
 }
 
 // writeState is what only a write's chunk has.
@@ -91,6 +96,8 @@ func (g *group) prepareWrites(requests []*request, merge bool) error {
 	if f.mixes() {
 		if limits.OffsetAlign, w.grain = f.block, largestFolio; w.private {
 			w.grain = f.block
+		} else if f.deviceSize < 0 && g.size%f.block != 0 {
+			w.ending = span{dmaplan.Down(g.size, w.grain), dmaplan.Up(g.size, w.grain)}
 		}
 		w.ragged = g.planner
 		if w.ragged.Limits.OffsetAlign, w.ragged.Limits.MemoryAlign = 1, 1; w.ragged.Best == dmaplan.Direct {
@@ -139,8 +146,14 @@ func (g *group) reserve(run span, size int64) error {
 func (c *chunk) chooseWrite(r *request) (planner *dmaplan.Planner, end int64) {
 	w := &c.group.writes
 	from, to := dmaplan.Up(r.FileOffset, w.grain), dmaplan.Down(r.runEnd, w.grain)
-	if r.FileOffset < to && (r.FileOffset == from || r.FileOffset == w.directTo) {
-		return &c.group.planner, to
+	if end = to; r.FileOffset < w.ending.to {
+		end = min(to, w.ending.from)
+	}
+	if r.FileOffset < end && (r.FileOffset == from || r.FileOffset == w.directTo) {
+		return &c.group.planner, end
+	}
+	if from == w.ending.from {
+		from = w.ending.to
 	}
 	if c.cached = true; from < to {
 		return &w.ragged, from
