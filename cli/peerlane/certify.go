@@ -26,13 +26,15 @@ func certifyCommand() *cli.Command {
 		Usage:     "check every route between each GPU and each directory and RDMA NIC, byte for byte, and write a report",
 		ArgsUsage: "DIR...",
 		Description: "Exit status: 0 if all passed, 1 if anything failed, 3 if nothing failed but something could not run.\n" +
-			"It uses an unnamed file in each directory and leaves nothing there.",
+			"It uses unnamed files in each directory and leaves nothing there.",
 		Flags: []cli.Flag{
 			&cli.IntSliceFlag{Name: "gpu", Usage: "test the GPU with CUDA ordinal `N`; repeat for more", DefaultText: "all"},
 			&cli.StringSliceFlag{Name: "nic", Usage: "test the RDMA device `NAME`; repeat for more", DefaultText: "all"},
 			&cli.BoolFlag{Name: "no-nics", Usage: "test no RDMA device"},
 			sizeFlag("size", "make each buffer and file `N` bytes", "128M", certify.DefaultSize),
 			&cli.Float64Flag{Name: "seconds", Usage: "measure each speed for `N` seconds; 0 measures none", Value: 1},
+			&cli.IntFlag{Name: "steps", Usage: "take `N` random steps in each model check; 0 leaves it out", Value: certify.DefaultSteps},
+			&cli.Uint64Flag{Name: "seed", Usage: "take the steps of seed `N` again", DefaultText: "new ones"},
 			&cli.StringFlag{Name: "report", Usage: "write `NAME`.json and NAME.md", DefaultText: "peerlane-certify-TIME", TakesFile: true},
 		},
 		Action: runCertify,
@@ -64,6 +66,7 @@ func runCertify(c *cli.Context) error {
 
 	options := certify.Options{GPUs: c.IntSlice("gpu"), Size: sizeOf(c, "size"), Duration: time.Duration(seconds * float64(time.Second))}
 	options.NICs, options.NoNICs = c.StringSlice("nic"), c.Bool("no-nics")
+	options.Steps, options.NoModel, options.Seed = c.Int("steps"), c.Int("steps") == 0, c.Uint64("seed")
 	if isTerminal(c.App.ErrWriter) {
 		options.Progress = func(t certify.Trial) { fmt.Fprintln(c.App.ErrWriter, t.Summary()) }
 		options.NICProgress = func(t certify.NICTrial) { fmt.Fprintln(c.App.ErrWriter, t.Summary()) }

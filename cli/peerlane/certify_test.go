@@ -46,9 +46,10 @@ func TestCertifyWithoutAGPU(t *testing.T) {
 	}
 
 	const verdict = "INCOMPLETE: 2 passed, 0 failed, 6 not run"
-	stdout, stderr = runCertifyCommand(t, exitNoPeerToPeer, "--no-nics", "--size", "4M", "--seconds", "0", "--report", "named.md", dir)
+	stdout, stderr = runCertifyCommand(t, exitNoPeerToPeer, "--no-nics", "--size", "4M", "--seconds", "0", "--steps", "0", "--report", "named.md", dir)
 	markdown, _ := os.ReadFile("named.md")
-	if !strings.Contains(stdout, verdict) || !strings.Contains(string(markdown), verdict) || strings.Contains(stdout, "GB/s") || stderr != "" {
+	if !strings.Contains(stdout, verdict) || !strings.Contains(string(markdown), verdict) || strings.Contains(stdout, "GB/s") || stderr != "" ||
+		!strings.Contains(string(markdown), "the model check was left out") {
 		t.Errorf("%s%s\n%s", stdout, stderr, markdown)
 	}
 }
@@ -67,6 +68,7 @@ func TestCertifyRefusalsLeaveNothing(t *testing.T) {
 		{exitUsage, "--size 1M .", "at least 4 MiB"},
 		{exitUsage, "--seconds NaN .", "--seconds"},
 		{exitUsage, "--seconds 1e30 .", "--seconds"},
+		{exitUsage, "--steps -1 .", "-1 steps"},
 		{exitFailed, "--report old missing", "missing: no such file"},
 		{exitFailed, "--report old old.json", "old.json: not a directory"},
 		{exitFailed, "--report missing/name .", "missing/name.json: no such file"},

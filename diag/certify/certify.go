@@ -11,10 +11,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"time"
 
 	"github.com/peerlane/peerlane"
+	"github.com/peerlane/peerlane/diag/certify/model"
 	"github.com/peerlane/peerlane/gpu"
 )
 
@@ -22,6 +24,8 @@ const (
 	// DefaultSize is several times the relay pool, and larger than a GPU's cache.
 	DefaultSize = 128 << 20
 	minSize     = 4 << 20
+	// DefaultSteps keeps the model check to a fraction of a second in each trial.
+	DefaultSteps = 200
 )
 
 // Options configure a run. Of the environment, only PEERLANE_TRY_UNLISTED has a say.
@@ -36,6 +40,11 @@ type Options struct {
 	Size int64
 	// Duration is how long each speed is measured. Zero measures none.
 	Duration time.Duration
+	// Steps is the length of each model check, by default [DefaultSteps], unless
+	// NoModel is set. Seed repeats the steps of an earlier run; zero draws new ones.
+	Steps   int
+	NoModel bool
+	Seed    uint64
 	// Progress, if set, is called after each trial of a directory, and NICProgress after each of a NIC.
 	Progress    func(Trial)
 	NICProgress func(NICTrial)
@@ -52,7 +61,7 @@ func Run(ctx context.Context, dirs []string, options *Options) (*Report, error) 
 	if options != nil {
 		s.Options = *options
 	}
-	s.Size = cmp.Or(s.Size, DefaultSize)
+	s.Size, s.Steps, s.Seed = cmp.Or(s.Size, DefaultSize), cmp.Or(s.Steps, DefaultSteps), cmp.Or(s.Seed, 1+rand.Uint64N(1e9))
 	switch {
 	case len(dirs) == 0:
 		return nil, fmt.Errorf("%w: no directory to certify", peerlane.ErrInvalid)
@@ -62,18 +71,21 @@ func Run(ctx context.Context, dirs []string, options *Options) (*Report, error) 
 		return nil, fmt.Errorf("%w: NICs are both named and left out", peerlane.ErrInvalid)
 	case s.Duration < 0:
 		return nil, fmt.Errorf("%w: a duration of %v", peerlane.ErrInvalid, s.Duration)
+	case s.Steps < 0:
+		return nil, fmt.Errorf("%w: %d steps", peerlane.ErrInvalid, s.Steps)
 	}
 	started := time.Now()
 	s.report = &Report{Version: reportVersion, Outcome: Passed, Started: started.UTC().Truncate(time.Second), Size: s.Size}
-	room := uint64(s.Size)
+	// The model has a second file, and so has the speed of writes.
+	first, second := uint64(max(s.Size, model.DefaultSize)), uint64(model.DefaultSize)
 	if s.Duration > 0 {
-		room *= 2 // the speed of writes is measured on a second file
+		second = first
 	}
 	for i, dir := range dirs {
 		if slices.Contains(dirs[:i], dir) {
 			continue
 		}
-		scratch, err := newScratch(dir, room)
+		scratch, err := newScratch(dir, first+second)
 		if err != nil {
 			return nil, err
 		}
@@ -89,6 +101,9 @@ func Run(ctx context.Context, dirs []string, options *Options) (*Report, error) 
 		s.report.System.Notes = []string{"NICs were left out on request"}
 	} else if s.report.NICs, err = findNICs(s.NICs); err != nil {
 		return nil, err
+	}
+	if s.NoModel {
+		s.report.System.Notes = append(s.report.System.Notes, "the model check was left out on request")
 	}
 	s.report.describe(gpus, s.scratches)
 

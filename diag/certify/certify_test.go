@@ -65,7 +65,8 @@ func TestWithoutTheModule(t *testing.T) {
 	r := run(t, Options{Size: 5 << 20, Duration: 10 * time.Millisecond})
 	expect(t, r, NotRun, "host passed", "staged passed", "relay not-run: module", "direct not-run: module")
 	for _, trial := range r.Trials[:4] {
-		if len(trial.Checks) != 5 || trial.BytesPerSecond == nil || *trial.BytesPerSecond <= 0 {
+		if len(trial.Checks) != 6 || trial.Checks[4].Name != "model" || trial.Checks[4].Routes.Total() == 0 ||
+			trial.BytesPerSecond == nil || *trial.BytesPerSecond <= 0 {
 			t.Errorf("checks or speed missing: %+v", trial)
 		}
 	}
@@ -125,6 +126,7 @@ func TestRefusals(t *testing.T) {
 		{[]string{dir}, Options{Size: 3 << 20}, peerlane.ErrInvalid},
 		{[]string{dir}, Options{Size: minSize + 1}, peerlane.ErrInvalid},
 		{[]string{dir}, Options{Duration: -1}, peerlane.ErrInvalid},
+		{[]string{dir}, Options{Steps: -1}, peerlane.ErrInvalid},
 		{[]string{dir}, Options{GPUs: []int{0, 9}}, peerlane.ErrNoGPU},
 		{[]string{dir, filepath.Join(dir, "missing")}, Options{}, fs.ErrNotExist},
 	} {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/peerlane/peerlane"
 	"github.com/peerlane/peerlane/diag/bench"
+	"github.com/peerlane/peerlane/diag/certify/model"
 )
 
 // measure adds the speed of 1 MiB sequential requests to a trial.
@@ -38,7 +39,7 @@ func (s *setup) measure(ctx context.Context, t *Trial, size int64, duration time
 	for _, warning := range result.Warnings {
 		t.Warnings = append(t.Warnings, strings.Replace(warning, borrowed, s.scratch.dir, 1))
 	}
-	err = s.judgeRoute(peerlane.Summary{Bytes: result.Bytes, Routes: result.Routes, Reasons: result.StepDowns}, result.Bytes)
+	err = s.judgeRoute(peerlane.Summary{Bytes: result.Bytes, Routes: result.Routes, Reasons: result.StepDowns}, model.Share{InPlace: result.Bytes})
 	if err == nil {
 		t.BytesPerSecond = &result.BytesPerSecond
 	}

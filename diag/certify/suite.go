@@ -90,7 +90,7 @@ func (s *suite) try(ctx context.Context, g *GPU, route peerlane.Route, m *peerla
 				a.trial.GPU = new(g.Ordinal)
 			}
 			if a.err == nil {
-				a.err = a.checkAll(ctx, &a.trial)
+				a.err = a.checkAll(ctx, &a.trial, &s.Options)
 			}
 			attempts = append(attempts, a)
 		}

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/peerlane/peerlane"
+	"github.com/peerlane/peerlane/diag/certify/model"
 )
 
 // obstacle is an error that keeps a trial from running, and does not fail it.
@@ -48,13 +49,17 @@ type mover func(ctx context.Context, requests []peerlane.Request, batched bool) 
 
 // checkAll stops at the first check that does not pass: a device that puts
 // bytes in the wrong place should not be given more.
-func (s *setup) checkAll(ctx context.Context, t *Trial) error {
-	for _, sh := range shapes(s.buffer.Size(), s.scratch.unit) {
+func (s *setup) checkAll(ctx context.Context, t *Trial, o *Options) error {
+	for _, sh := range shapes(s.direction, s.buffer.Size(), s.scratch.unit) {
 		if moved, err := s.check(ctx, sh, s.move); t.record(sh.name, moved.Routes, err) != nil {
 			return err
 		}
 	}
-	return nil
+	if o.NoModel {
+		return nil
+	}
+	moved, err := s.checkModel(ctx, o.Seed, o.Steps)
+	return t.record("model", moved, err)
 }
 
 func (t *Trial) record(name string, routes peerlane.Routes, err error) error {
@@ -65,14 +70,14 @@ func (t *Trial) record(name string, routes peerlane.Routes, err error) error {
 // check fills both sides, moves the shape's ranges and compares both sides.
 func (s *setup) check(ctx context.Context, sh shape, move mover) (summary peerlane.Summary, err error) {
 	// New patterns each time, so that nothing left in a pool or a cache can pass.
-	inFile := image{end: sh.fileSize, background: pattern(rand.Uint64())}
+	inFile := image{start: sh.fileStart, end: sh.fileSize, background: pattern(rand.Uint64())}
 	inBuffer := image{start: sh.start, end: sh.end, background: pattern(rand.Uint64())}
 	from, to := &inFile, &inBuffer
 	if s.direction == Write {
 		from, to = to, from
 	}
 	to.source = from.background
-	var aligned int64
+	var lengths []int64
 	finalSize := sh.fileSize
 	for _, q := range sh.ranges {
 		if s.direction == Read {
@@ -82,7 +87,7 @@ func (s *setup) check(ctx context.Context, sh shape, move mover) (summary peerla
 			finalSize = max(finalSize, q.FileOffset+q.Length)
 			to.patches = append(to.patches, patch{q.FileOffset, q.BufferOffset, q.Length})
 		}
-		aligned += alignedBytes(q, s.scratch.unit)
+		lengths = append(lengths, q.Length)
 	}
 
 	to.inverted = true
@@ -94,7 +99,11 @@ func (s *setup) check(ctx context.Context, sh shape, move mover) (summary peerla
 	}
 	to.inverted, inFile.end = false, finalSize
 
-	done, err := s.transfer(ctx, sh, move)
+	requests := slices.Clone(sh.ranges)
+	for i := range requests {
+		requests[i].Buffer, requests[i].Tag = s.buffer, uint64(i)
+	}
+	done, err := s.transfer(ctx, requests, sh.batched, move)
 	if err != nil {
 		return summary, err
 	}
@@ -115,20 +124,23 @@ func (s *setup) check(ctx context.Context, sh shape, move mover) (summary peerla
 	if err := s.compare(ctx, &inFile, &inBuffer); err != nil {
 		return summary, err
 	}
-	return summary, s.judgeRoute(summary, aligned)
+	var total model.Share
+	for _, share := range model.RuleFor(s.scratch.volume, sh.fileSize, s.direction == Write, false).Shares(requests, lengths, sh.batched) {
+		total.Add(share)
+	}
+	return summary, s.judgeRoute(summary, total)
 }
 
-func (s *setup) transfer(ctx context.Context, sh shape, move mover) ([]peerlane.Completion, error) {
+func (s *setup) transfer(ctx context.Context, requests []peerlane.Request, batched bool, move mover) ([]peerlane.Completion, error) {
 	file, err := s.manager.Adopt(s.scratch.File)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	requests := slices.Clone(sh.ranges)
 	for i := range requests {
-		requests[i].File, requests[i].Buffer, requests[i].Tag = file, s.buffer, uint64(i)
+		requests[i].File = file
 	}
-	done, err := move(ctx, requests, sh.batched)
+	done, err := move(ctx, requests, batched)
 	if err == nil && s.direction == Write {
 		err = file.Sync()
 	}
@@ -189,43 +201,37 @@ func (s *setup) compare(ctx context.Context, inFile, inBuffer *image) error {
 	return nil
 }
 
-// judgeRoute accepts only the trial's own route, except that what is unaligned
-// or has no window is relayed even on the direct route.
-func (s *setup) judgeRoute(moved peerlane.Summary, aligned int64) error {
-	var windowless int64
+// judgeRoute accepts only the trial's own route, and the steps down that the share allows.
+func (s *setup) judgeRoute(moved peerlane.Summary, share model.Share) error {
 	var why []string
+	var unable int64
 	excused := true
 	for _, reason := range moved.Reasons {
 		switch {
-		case reason.Route == peerlane.Staged:
-			excused = excused && slices.Contains(obstacleCodes, reason.Code)
-		case slices.Contains(windowCodes, reason.Code):
-			windowless += reason.Bytes
-		default:
+		case reason.Route == peerlane.Staged && reason.Code != "ragged":
+			excused, unable = excused && slices.Contains(obstacleCodes, reason.Code), unable+reason.Bytes
+		case !slices.Contains(windowCodes, reason.Code):
 			continue
 		}
 		why = append(why, reason.Text)
 	}
-	cause, r := strings.Join(why, "; "), moved.Routes
-	var own int64
-	for route, bytes := range r.All {
+	cause, peer := errors.New(strings.Join(why, "; ")), s.route == peerlane.Direct || s.route == peerlane.Relay
+	switch {
+	case peer && unable > 0 && !excused:
+		return cause
+	case peer && unable > 0 && unable == moved.Bytes:
+		return obstacle{cause}
+	}
+	if err := share.Judge(s.route, moved); err != nil {
+		return err
+	}
+	for route := range moved.Routes.All {
 		if route == s.route {
-			own = bytes
+			return nil
 		}
 	}
-
-	switch peer := s.route == peerlane.Direct || s.route == peerlane.Relay; {
-	case own == moved.Bytes:
-		return nil
-	case peer && r.Staged == moved.Bytes && excused && cause != "":
-		return obstacle{errors.New(cause)}
-	case peer && r.Staged > 0 && !excused:
-		return errors.New(cause)
-	case s.route == peerlane.Direct && r.Direct+r.Relay == moved.Bytes && r.Direct+windowless >= aligned:
-		if r.Direct == 0 {
-			return obstacle{errors.New(cause)}
-		}
-		return nil
+	if len(why) == 0 {
+		cause = fmt.Errorf("none of the check's bytes can take the %s route on this file system", s.route)
 	}
-	return fmt.Errorf("of %d bytes, %d went direct, %d relay, %d staged and %d host", moved.Bytes, r.Direct, r.Relay, r.Staged, r.Host)
+	return obstacle{cause}
 }

@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"github.com/peerlane/peerlane"
+	"github.com/peerlane/peerlane/diag/certify/model"
+	"github.com/peerlane/peerlane/nvme"
 )
 
 // Each fault leaves the results as a sound transfer's, so only the bytes can give it away.
@@ -19,7 +21,7 @@ func TestSilentFaultsShow(t *testing.T) {
 
 	for _, direction := range []Direction{Read, Write} {
 		s := &setup{m, buffer, scratch, peerlane.Host, direction}
-		for _, sh := range shapes(minSize, scratch.unit) {
+		for _, sh := range shapes(direction, minSize, scratch.unit) {
 			for _, fault := range []struct {
 				name, want string
 				distort    func(*peerlane.Request)
@@ -98,37 +100,118 @@ func TestJudgeRoute(t *testing.T) {
 				moved.Reasons = append(moved.Reasons, peerlane.Reason{Code: c.code, Text: c.code, Route: route, Bytes: bytes})
 			}
 		}
-		if err := (&setup{route: c.route}).judgeRoute(moved, 90); outcomeOf(err) != c.want {
+		if err := (&setup{route: c.route}).judgeRoute(moved, model.Share{InPlace: 90}); outcomeOf(err) != c.want {
 			t.Errorf("%+v: %s: %v", c, outcomeOf(err), err)
 		}
 	}
 }
 
-func TestShapesKeepTheirGuards(t *testing.T) {
+func TestOnlyRaggedBytesMayBeStaged(t *testing.T) {
+	staged := func(code string, bytes int64) peerlane.Reason {
+		return peerlane.Reason{Code: code, Text: code, Route: peerlane.Staged, Bytes: bytes}
+	}
+	for _, route := range []peerlane.Route{peerlane.Direct, peerlane.Relay} {
+		for _, c := range []struct {
+			ragged  int64
+			reasons []peerlane.Reason
+			want    Outcome
+		}{
+			{10, []peerlane.Reason{staged("ragged", 10)}, Passed},
+			{10, []peerlane.Reason{staged("ragged", 11)}, Failed},
+			{10, []peerlane.Reason{staged("ragged", 9)}, Failed},
+			{10, []peerlane.Reason{staged("ragged", 100)}, Failed},
+			{10, nil, Failed},
+			{0, []peerlane.Reason{staged("ragged", 1)}, Failed},
+			{10, []peerlane.Reason{staged("storage", 10)}, Failed},
+			{10, []peerlane.Reason{staged("ragged", 10), staged("storage", 90)}, Failed},
+			{10, []peerlane.Reason{staged("storage", 100)}, NotRun},
+			{100, []peerlane.Reason{staged("ragged", 100)}, NotRun},
+		} {
+			moved := peerlane.Summary{Bytes: 100, Reasons: c.reasons}
+			for _, reason := range c.reasons {
+				moved.Routes.Staged += reason.Bytes
+			}
+			if rest := 100 - moved.Routes.Staged; route == peerlane.Direct {
+				moved.Routes.Direct = rest
+			} else {
+				moved.Routes.Relay = rest
+				moved.Reasons = append(moved.Reasons, peerlane.Reason{Code: "unregistered", Route: route, Bytes: rest})
+			}
+			if err := (&setup{route: route}).judgeRoute(moved, model.Share{Ragged: c.ragged}); outcomeOf(err) != c.want {
+				t.Errorf("%s, %+v: %s: %v", route, c, outcomeOf(err), err)
+			}
+		}
+	}
+	ragged := peerlane.Summary{Bytes: 100, Routes: peerlane.Routes{Staged: 100}, Reasons: []peerlane.Reason{staged("ragged", 100)}}
+	if err := (&setup{route: peerlane.Staged}).judgeRoute(ragged, model.Share{Ragged: 100}); outcomeOf(err) != Failed {
+		t.Errorf("ragged bytes on the staged route: %v", err)
+	}
+}
+
+func TestShapesKeepTheirGuardsAndTryTheirRoute(t *testing.T) {
+	m := must(peerlane.New(&peerlane.Options{Policy: peerlane.PolicyAuto}))
+	defer m.Close()
+	buffer := must(m.AllocHost(minSize))
 	for size := int64(minSize); size <= 1<<30; size += 1 << 20 {
 		if size > 70<<20 {
 			size *= 2
 		}
 		for _, unit := range []int64{4096, 64 << 10} {
-			for _, sh := range shapes(size, unit) {
-				ok := sh.start >= 0 && sh.end <= size && len(sh.ranges) > 0
-				var aligned int64
-				for _, side := range []func(peerlane.Request) int64{
-					func(q peerlane.Request) int64 { return q.FileOffset },
-					func(q peerlane.Request) int64 { return q.BufferOffset - sh.start },
-				} {
-					slices.SortFunc(sh.ranges, func(a, b peerlane.Request) int { return int(side(a) - side(b)) })
-					end := int64(guard)
-					for _, q := range sh.ranges {
-						ok = ok && side(q) >= end && q.Length > 0
-						end, aligned = side(q)+q.Length, aligned+alignedBytes(q, unit)
+			for _, direction := range []Direction{Read, Write} {
+				for _, sh := range shapes(direction, size, unit) {
+					if !keepsItsGuards(sh, direction, size) {
+						t.Fatalf("size %d, unit %d, %s: %+v", size, unit, direction, sh)
 					}
-					ok = ok && end <= sh.end-sh.start-guard
-				}
-				if !ok || aligned == 0 {
-					t.Fatalf("size %d, unit %d: %+v", size, unit, sh)
+					var lengths []int64
+					for i, q := range sh.ranges {
+						sh.ranges[i].Buffer, lengths = buffer, append(lengths, q.Length)
+					}
+					var total model.Share
+					rule := model.RuleFor(&nvme.Volume{BlockSize: unit}, sh.fileSize, direction == Write, false)
+					for _, share := range rule.Shares(sh.ranges, lengths, sh.batched) {
+						total.Add(share)
+					}
+					if total.InPlace == 0 {
+						t.Fatalf("size %d, unit %d: no byte of the %s %s can go direct", size, unit, sh.name, direction)
+					}
 				}
 			}
+		}
+	}
+}
+
+func keepsItsGuards(sh shape, direction Direction, size int64) bool {
+	// apart reports whether the ranges lie between two offsets and, if they land there, on no byte twice.
+	apart := func(offset func(peerlane.Request) int64, from, to int64, land bool) bool {
+		for _, q := range slices.SortedFunc(slices.Values(sh.ranges), func(a, b peerlane.Request) int { return int(offset(a) - offset(b)) }) {
+			if offset(q) < from || q.Length <= 0 || offset(q)+q.Length > to {
+				return false
+			}
+			if land {
+				from = offset(q) + q.Length
+			}
+		}
+		return true
+	}
+	fileEnd := sh.fileSize - guard
+	if sh.name == "end-of-file" {
+		fileEnd = sh.fileStart + sh.end - sh.start - guard
+	}
+	return sh.start >= 0 && sh.end <= size && len(sh.ranges) > 0 &&
+		apart(func(q peerlane.Request) int64 { return q.FileOffset }, sh.fileStart+guard, fileEnd, true) &&
+		apart(func(q peerlane.Request) int64 { return q.BufferOffset }, sh.start+guard, sh.end-guard, direction == Read)
+}
+
+func TestModelCheckNamesItsSeed(t *testing.T) {
+	m := must(peerlane.New(&peerlane.Options{Policy: peerlane.PolicyAuto}))
+	defer m.Close()
+	scratch := must(newScratch(t.TempDir(), minSize))
+	defer scratch.Close()
+	for _, direction := range []Direction{Read, Write} {
+		// Host memory cannot take the route that this setup claims.
+		_, err := (&setup{m, must(m.AllocHost(minSize)), scratch, peerlane.Staged, direction}).checkModel(t.Context(), 42, 1)
+		if outcomeOf(err) != Failed || !strings.HasPrefix(err.Error(), "seed 42, step 1: ") {
+			t.Errorf("%s: %v", direction, err)
 		}
 	}
 }

@@ -4,6 +4,7 @@ package certify_test
 
 import (
 	"encoding/json"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -20,11 +21,12 @@ import (
 
 const size = 4 << 20
 
-// command runs peerlane certify, and returns its saved report and Markdown.
+// command runs peerlane certify, and returns its saved report and Markdown. The
+// model check is slow under emulation, so it is left out unless asked for.
 func command(t *testing.T, status int, args ...string) (*certify.Report, string) {
 	t.Helper()
 	name := filepath.Join(t.TempDir(), "report")
-	cmd := exec.Command("peerlane", append([]string{"certify", "--report", name, "--size", "4M", "--seconds", "0"}, args...)...)
+	cmd := exec.Command("peerlane", append([]string{"certify", "--report", name, "--size", "4M", "--seconds", "0", "--steps", "0"}, args...)...)
 	output, err := cmd.CombinedOutput()
 	if cmd.ProcessState.ExitCode() != status {
 		t.Fatalf("%v, want status %d:\n%s", err, status, output)
@@ -79,6 +81,10 @@ func TestEveryRoutePasses(t *testing.T) {
 	for _, trial := range report.Trials {
 		for _, check := range trial.Checks {
 			claimed[trial.Direction] += check.Routes.Direct + check.Routes.Relay
+			own := map[peerlane.Route]int64{peerlane.Direct: check.Routes.Direct, peerlane.Relay: check.Routes.Relay}
+			if bytes, peer := own[trial.Route]; peer && trial.Direction == certify.Write && bytes < 2<<20 {
+				t.Errorf("the %s check of %s writes hardly tried that route: %+v", check.Name, trial.Route, check.Routes)
+			}
 		}
 	}
 	for direction, seen := range map[certify.Direction]int64{certify.Read: dma.ToGPU, certify.Write: dma.FromGPU} {
@@ -108,6 +114,17 @@ func TestEveryRoutePasses(t *testing.T) {
 	}
 }
 
+func TestModelCheck(t *testing.T) {
+	rigtest.Need(t)
+	report, _ := command(t, 0, "--steps", "100", "--seed", "1", rigtest.Dirs(t)[1])
+	for _, trial := range report.Trials {
+		last := trial.Checks[len(trial.Checks)-1]
+		if moved := maps.Collect(last.Routes.All); last.Name != "model" || moved[trial.Route] == 0 {
+			t.Errorf("%+v", trial)
+		}
+	}
+}
+
 func TestFailedProofFails(t *testing.T) {
 	rigtest.Need(t)
 	standin.Set(t, standin.WrongAddresses, true)
@@ -122,7 +139,7 @@ func TestFailedProofFails(t *testing.T) {
 func TestWrongAddressesAfterTheProof(t *testing.T) {
 	rigtest.Need(t)
 	dir := rigtest.Dirs(t)[0]
-	report, err := certify.Run(t.Context(), []string{dir}, &certify.Options{Size: size, Progress: func(trial certify.Trial) {
+	report, err := certify.Run(t.Context(), []string{dir}, &certify.Options{Size: size, NoModel: true, Progress: func(trial certify.Trial) {
 		if trial.Route == peerlane.Relay && trial.Direction == certify.Write {
 			standin.Set(t, standin.WrongAddresses, true)
 		}
