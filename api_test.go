@@ -27,7 +27,12 @@ func TestPromises(t *testing.T) {
 	defer os.RemoveAll(cached)
 	for name, dir := range map[string]string{"disk": t.TempDir(), "tmpfs": cached} {
 		for _, route := range []peerlane.Route{peerlane.Host, peerlane.Staged} {
-			t.Run(name+"/"+string(route), func(t *testing.T) { promises.Check(t, promises.Setting{Dir: dir, Route: route}) })
+			t.Run(name+"/"+string(route), func(t *testing.T) {
+				s := promises.Setting{Dir: dir, Route: route}
+				promises.Check(t, s)
+				promises.CheckWrites(t, s)
+				promises.CheckThresholds(t, s)
+			})
 		}
 	}
 }
@@ -175,7 +180,6 @@ func TestBadArgumentsAreRefused(t *testing.T) {
 }
 
 func TestClosingLeavesNothingBehind(t *testing.T) {
-	descriptors := func() int { return len(must(os.ReadDir("/proc/self/fd"))) }
 	data := promises.Random(4, 40<<20)
 	use := func() {
 		m := promises.NewManager(t, peerlane.PolicyAuto)

@@ -120,10 +120,11 @@ CASE(gpu_policies)
 	for (uint32_t flags = 0; flags <= PEERLANE_P2P_WRITES; flags++) {
 		OK(peerlane_manager_create(&(struct peerlane_options){ .flags = flags }, &manager));
 		request = whole_file(manager, 0);
-		OK(peerlane_buffer_copy_in(request.buffer, 0, data + 1, MIB));
-		request.length = MIB;
+		OK(peerlane_buffer_copy_in(request.buffer, 0, data + 1, SIZE - 1));
+		request.length = SIZE - 1;
 		OK(peerlane_write(&request, &result));
-		EQUAL(result.routes[direct() && flags ? PEERLANE_ROUTE_DIRECT : PEERLANE_ROUTE_STAGED], MIB);
+		EQUAL(result.routes[PEERLANE_ROUTE_STAGED], direct() && flags ? SIZE - 1 - 2 * MIB : SIZE - 1);
+		EQUAL(result.reason_set == BIT(RAGGED), direct() && flags);
 		request.buffer_offset = SIZE;
 		OK(peerlane_read(&request, NULL));
 		request.file_offset = 1;

@@ -36,7 +36,7 @@ void test_pytorch(void)
 	TRUE(file_holds("checkpoint", 4096, data, 2 * MiB));
 	EQUAL(cuFileRead(file.handle, loaded, 2 * MiB, 4096, 0), 2 * MiB);
 	TRUE(gpu_holds(loaded, data, 2 * MiB));
-	expect(CUFILE_WRITE, DIRECT, 2 * MiB);
+	expect(CUFILE_WRITE, STAGED, 2 * MiB); /* no aligned 2 MiB of the file is whole */
 	expect(CUFILE_READ, DIRECT, 2 * MiB);
 	OK(cuFileBufDeregister(saved));
 	OK(cuFileBufDeregister(loaded));
@@ -189,7 +189,7 @@ void test_lmcache(void)
 	EQUAL(cuFileRead(file.handle, pool, MiB, 4096, 3 * MiB), MiB);
 	close_file(file);
 	TRUE(gpu_holds(pool + 3 * MiB, data + 4096, MiB) && file_holds("chunk", 0, data, 4096 + MiB));
-	expect(CUFILE_WRITE, DIRECT, MiB);
+	expect(CUFILE_WRITE, STAGED, MiB);
 	expect(CUFILE_READ, DIRECT, MiB);
 	OK(cuFileBufDeregister(pool));
 	OK(cuFileDriverClose());

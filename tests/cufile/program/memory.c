@@ -173,10 +173,11 @@ void test_segments(void)
 	OK(cuFileBufRegister(segment, 3 * PIECE, 0));
 	reads(in, segment, PIECE - SOME, PIECE + 2 * SOME, DIRECT);
 	/* PyTorch aligns to 512 bytes, so one page of this write lies in two pieces. */
-	gpu_put(tensor, data, 2 * SOME);
-	EQUAL(cuFileWrite(out.handle, tensor, 2 * SOME, 0, 0), 2 * SOME);
-	TRUE(file_holds("out", 0, data, 2 * SOME));
-	expect(CUFILE_WRITE, DIRECT, 2 * SOME - 4096);
+	gpu_put(tensor, data, 2 * MiB + SOME);
+	EQUAL(cuFileWrite(out.handle, tensor, 2 * MiB + SOME, 0, 0), 2 * MiB + SOME);
+	TRUE(file_holds("out", 0, data, 2 * MiB + SOME));
+	expect(CUFILE_WRITE, DIRECT, 2 * MiB - 4096);
+	expect(CUFILE_WRITE, STAGED, SOME);
 	expect(CUFILE_WRITE, RELAY, 4096);
 	close_file(out);
 	/* As torch.cuda.empty_cache() does. What is left still works. */

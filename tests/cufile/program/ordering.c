@@ -126,7 +126,7 @@ void test_stream_order(void)
 	EQUAL(call.done, SOME);
 	TRUE(file_holds("out", 2 * SOME, data + 2 * SOME, SOME));
 	expect(CUFILE_READ, DIRECT, SOME);
-	expect(CUFILE_WRITE, DIRECT, SOME);
+	expect(CUFILE_WRITE, STAGED, SOME);
 
 	/* Fixed arguments are read at once, and the others late. */
 	OK(cuFileStreamRegister(stream, CU_FILE_STREAM_FIXED_FILE_SIZE | CU_FILE_STREAM_FIXED_BUF_OFFSET));

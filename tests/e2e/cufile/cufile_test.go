@@ -32,6 +32,7 @@ func TestConsumersGoDirect(t *testing.T) {
 	out.CheckRoutes(t, out.Expected(t))
 	out.CheckLogged(t, `took the relay route \(unregistered\)`, 1)
 	out.CheckLogged(t, `took the relay route \(unaligned\)`, 1)
+	out.CheckLogged(t, `took the staged route \(ragged\)`, 1)
 	out.CheckLogged(t, `failed: `, 0)
 }
 

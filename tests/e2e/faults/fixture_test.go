@@ -30,7 +30,7 @@ import (
 const (
 	// A sample of size bytes lies in a buffer between two guards.
 	guard  = 4096
-	size   = 4<<20 - 2*guard
+	size   = 6<<20 - 2*guard
 	filler = 0xEE
 )
 
@@ -95,7 +95,7 @@ func newWays(t *testing.T) []way {
 		defer module.Close()
 		rigtest.Await(t, "pins to be released", func() bool { return t.Failed() || len(must(module.Pins())) == 0 })
 	})
-	// A lane that has lost a slab of a pool never comes to rest, so closing these checks the pools.
+	// A queue that has lost a slab of a pool never comes to rest, so closing these checks the pools.
 	peer, staged := promises.NewManager(t, peerlane.PolicyP2P), promises.NewManager(t, peerlane.PolicyStaged)
 	return []way{
 		{peer, peerlane.Direct, must(peer.Alloc(t.Context(), 0, size+2*guard))},
@@ -146,10 +146,14 @@ func (w way) wantSample(t *testing.T, offset, length int64) {
 	}
 }
 
-// wantCounted checks that bytes are counted on the way's own route. Direct may relay a ragged end.
+// wantCounted checks that bytes are counted on the way's own route. Direct may relay the
+// end of a read, and the ends of a write take the page cache.
 func (w way) wantCounted(t *testing.T, r peerlane.Result) {
 	t.Helper()
 	for route, n := range r.Routes.All {
+		if route == peerlane.Staged && r.Reasons()[0].Code == "ragged" && n < 2*promises.Folio {
+			continue
+		}
 		if route != w.route && (w.route != peerlane.Direct || route != peerlane.Relay || n >= 8192) || r.Routes.Total() != r.Bytes {
 			t.Errorf("%s: %d bytes by %+v: %v", w.route, r.Bytes, r.Routes, r.Reasons())
 		}

@@ -43,7 +43,7 @@ func TestFaultsFullDisk(t *testing.T) {
 	ways := newWays(t)
 	t.Setenv("PEERLANE_P2P_WRITES", "1")
 	auto := promises.NewManager(t, peerlane.PolicyAuto)
-	autoBuffer := must(auto.Alloc(t.Context(), 0, 8192))
+	autoBuffer := must(auto.Alloc(t.Context(), 0, promises.Folio))
 	for _, w := range ways {
 		w.hold(t, sample())
 	}
@@ -54,7 +54,7 @@ func TestFaultsFullDisk(t *testing.T) {
 		for _, w := range ways {
 			requests = append(requests, w.open(t, v.path(t, string(w.route))))
 		}
-		overwrite := peerlane.Request{File: must(auto.OpenFile(store(t, v.path(t, "kept"), sample()[:8192]), os.O_RDWR, 0)), Buffer: autoBuffer, Length: 8192}
+		overwrite := peerlane.Request{File: must(auto.OpenFile(store(t, v.path(t, "kept"), sample()[:promises.Folio]), os.O_RDWR, 0)), Buffer: autoBuffer, Length: promises.Folio}
 		defer overwrite.File.Close()
 		wantFull := func(when string) {
 			t.Helper()
@@ -62,8 +62,12 @@ func TestFaultsFullDisk(t *testing.T) {
 				before := v.free(t)
 				result, err := w.Write(t.Context(), requests[i])
 				wantError(t, string(w.route)+", "+when, err, unix.ENOSPC, requests[i].File.Name())
-				if unix.Sync(); result.Bytes != 0 || v.free(t) < before-64<<10 {
-					t.Errorf("%s, %s: counted %d bytes, and took %d", w.route, when, result.Bytes, before-v.free(t))
+				// The file holds what was counted, and no more.
+				name := requests[i].File.Name()
+				promises.Same(t, string(w.route)+", "+when, promises.Stored(t, name), sample()[:result.Bytes])
+				check(t, os.Truncate(name, 0))
+				if unix.Sync(); v.free(t) < before-64<<10 {
+					t.Errorf("%s, %s: %d bytes stay taken", w.route, when, before-v.free(t))
 				}
 			}
 		}
@@ -72,7 +76,7 @@ func TestFaultsFullDisk(t *testing.T) {
 		wantFull("with no room for the proof")
 		// An overwrite needs no room, so only its route suffers.
 		result, err := auto.Write(t.Context(), overwrite)
-		if err != nil || result.Routes.Staged != 8192 || result.Reasons()[0].Code != "unproven" {
+		if err != nil || result.Routes.Staged != promises.Folio || result.Reasons()[0].Code != "unproven" {
 			t.Errorf("an overwrite: %+v, %v, %v", result.Routes, result.Reasons(), err)
 		}
 		release(3 << 20)

@@ -36,10 +36,10 @@ func (v volume) damage(t *testing.T, command, path string, offset int64) rigtest
 	return bay
 }
 
-// wantStopBefore checks the count of a transfer that met the bad sector, in a piece of at most 1 MiB.
-func wantStopBefore(t *testing.T, w way, r peerlane.Result) {
+// wantStopBefore checks the count of a transfer that met the bad sector, in a chunk of some size.
+func wantStopBefore(t *testing.T, w way, r peerlane.Result, chunk int64) {
 	t.Helper()
-	if w.wantCounted(t, r); r.Bytes > bad || r.Bytes < bad-1<<20 {
+	if w.wantCounted(t, r); r.Bytes > bad || r.Bytes < bad-chunk {
 		t.Errorf("%s: %d bytes counted, with a bad sector at %d", w.route, r.Bytes, bad)
 	}
 }
@@ -50,11 +50,15 @@ const neighbours, neighbourSize = 9, 8192
 func aroundOffset(t *testing.T, w way, q peerlane.Request, offset int64, write bool) (good []peerlane.Request) {
 	t.Helper()
 	var requests []peerlane.Request
-	for i := range int64(neighbours) {
-		q.Tag = uint64(i)
-		if at := offset + (i-neighbours/2)*neighbourSize; at >= 0 {
-			requests = append(requests, part(q, at, neighbourSize))
-		}
+	from, to := max(offset-neighbours/2*neighbourSize, 0), offset+(neighbours/2+1)*neighbourSize
+	for at := from; at < to; at += neighbourSize {
+		requests = append(requests, part(q, at, neighbourSize))
+	}
+	if write { // so that together they bypass the page cache
+		requests = append(requests, part(q, 0, from), part(q, to, promises.Folio-to))
+	}
+	for i := range requests {
+		requests[i].Tag = uint64(i)
 	}
 	batch := must(w.NewBatch(nil))
 	defer batch.Close()
@@ -95,14 +99,14 @@ func TestFaultsUnreadableSector(t *testing.T) {
 			}
 			v.throttle(t, 0)
 			wantError(t, w.route, err, unix.EIO, path)
-			wantStopBefore(t, w, result)
+			wantStopBefore(t, w, result, 1<<20)
 			w.wantRead(t, result)
 
 			w.wipe(t)
 			for _, q := range aroundOffset(t, w, q, bad, false) {
 				w.wantSample(t, q.FileOffset, q.Length)
 			}
-			// Patching part of the sector needs the rest.
+			// To change part of a page, the page cache needs the rest.
 			_, err = w.Write(t.Context(), part(q, bad+1, 100))
 			wantError(t, fmt.Sprint(w.route, ": a ragged write"), err, unix.EIO, path)
 		}
@@ -134,11 +138,11 @@ func TestFaultsUnwritableSector(t *testing.T) {
 
 			result, err := w.Write(t.Context(), q)
 			wantError(t, w.route, err, unix.EIO, path)
-			wantStopBefore(t, w, result)
+			wantStopBefore(t, w, result, promises.Folio)
 			promises.Same(t, "the bytes counted", stored(t, path, result.Bytes), sample()[:result.Bytes])
 
-			// A staged ragged end waits in the page cache, so its error comes with Sync.
-			if _, err = w.Write(t.Context(), part(q, bad+1, 100)); w.route == peerlane.Staged && err == nil {
+			// A ragged end waits in the page cache, so its error comes with Sync.
+			if _, err = w.Write(t.Context(), part(q, bad+1, 100)); err == nil {
 				err = q.File.Sync()
 			}
 			wantError(t, fmt.Sprint(w.route, ": a ragged write"), err, unix.EIO, path)
@@ -197,7 +201,7 @@ func TestFaultsDuringTheProof(t *testing.T) {
 		ext4.mount(t)
 		path := ext4.sample(t)
 		unix.Sync()
-		q := part(w.open(t, path), 0, 8192)
+		q := part(w.open(t, path), 0, promises.Folio)
 		w.wipe(t)
 		// The first write of a proof is from host memory, and the second from the GPU.
 		for after := range 2 {

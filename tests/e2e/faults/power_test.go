@@ -31,8 +31,9 @@ func (v volume) cutPowerAfter(t *testing.T, file *peerlane.File, work func()) {
 func TestFaultsSyncedWritesSurviveAPowerCut(t *testing.T) {
 	ways := newWays(t)
 	// Both ends are ragged, and the write begins inside the file and extends it.
-	const oldSize, from, to = 64 << 10, 1000, 1<<20 + 77
-	want := append(make([]byte, from), sample()[from:to]...)
+	const oldSize, from, to = 64 << 10, 1000, 2*promises.Folio + 77
+	data := promises.Nonzero(1, to)
+	want := append(make([]byte, from), data[from:]...)
 	each(t, []volume{ext4, raid, raw}, func(t *testing.T, v volume) {
 		for _, w := range ways {
 			if v.dir == "" && w.route != peerlane.Staged {
@@ -40,7 +41,7 @@ func TestFaultsSyncedWritesSurviveAPowerCut(t *testing.T) {
 			}
 			path := store(t, v.path(t, string(w.route)), blank[:oldSize])
 			q := part(w.open(t, path), from, to-from)
-			w.hold(t, sample()[:to])
+			w.hold(t, data)
 			v.cutPowerAfter(t, q.File, func() {
 				w.wantCounted(t, must(w.Write(t.Context(), q)))
 				check(t, q.File.Sync())
@@ -61,7 +62,9 @@ func TestFaultsSyncedWritesSurviveAPowerCut(t *testing.T) {
 	})
 	// This write has reached the drive, and involves no cache but the drive's own.
 	t.Run("UnsyncedWritesDoNot", func(t *testing.T) {
+		const oldSize = promises.Folio
 		w, blank := ways[2], blank[:oldSize]
+		w.hold(t, sample())
 		q := part(w.open(t, store(t, raw.device(), blank)), 0, oldSize)
 		raw.cutPowerAfter(t, q.File, func() {
 			must(w.Write(t.Context(), q))

@@ -131,7 +131,7 @@ func TestSavesAreStagedUnlessAskedFor(t *testing.T) {
 	if r := s.load(t, nil, "--save", out); r.Save.Routes["staged"] != s.size || !strings.Contains(r.Save.Reasons[0], "PEERLANE_P2P_WRITES") {
 		t.Errorf("by default: %+v", r.Save)
 	}
-	if r := s.load(t, []string{"env", "PEERLANE_P2P_WRITES=1"}, "--save", out); r.Save.Routes["direct"] != 1<<20 || r.Save.Routes["relay"] != 77 {
+	if r := s.load(t, []string{"env", "PEERLANE_P2P_WRITES=1"}, "--save", out); r.Save.Routes["direct"] != 1<<20 || r.Save.Routes["staged"] != 77 {
 		t.Errorf("when asked: %+v", r.Save)
 	}
 	promises.Same(t, out, must(os.ReadFile(out)), must(os.ReadFile(s.path)))
@@ -239,6 +239,17 @@ func TestTrustedBridgeGoesDirectForAnyUser(t *testing.T) {
 func TestMultipathGoesDirect(t *testing.T) {
 	rigtest.Need(t, "multipath")
 	newSample(t, rigtest.Dirs(t)[0], 2<<20).wantDirect(t)
+}
+
+func TestBenchTakesBlocksOfAnySize(t *testing.T) {
+	dir := rigtest.Dirs(t)[0]
+	path := newSample(t, dir, 4<<20).path
+	for _, args := range [][]string{{"read", "--block", "8200", path}, {"read", "--host", "--block", "8200", path}, {"write", "--route", "p2p", "--size", "4M", "--block", "16392", dir}} {
+		line := append([]string{"bench", args[0], "--json", "--depth", "64", "--seconds", "1"}, args[1:]...)
+		if status, _, stderr := command(t, []string{"prlimit", "--memlock=unlimited"}, line...); status != 0 {
+			t.Errorf("%s: %s", line, stderr)
+		}
+	}
 }
 
 func TestBenchTakesTheRoutesThatItNames(t *testing.T) {

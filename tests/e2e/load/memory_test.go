@@ -155,7 +155,7 @@ func TestEachDriveIsProvenOnceWhenFirstUsed(t *testing.T) {
 	q := peerlane.Request{File: promises.NewFile(t, m, rigtest.Dirs(t)[1], promises.Random(6, 2<<20)), Buffer: must(m.Alloc(t.Context(), 0, 2<<20))}
 	q.File.Sync()
 	// A proof reads one sample into the GPU. The first range lies on one member.
-	for _, c := range []struct{ length, proofs int64 }{{4096, 1}, {4096, 0}, {2 << 20, 1}, {2 << 20, 0}} {
+	for _, c := range []struct{ length, proofs int64 }{{4096, 1}, {2 << 20, 1}, {4096, 0}, {2 << 20, 0}} {
 		q.Length = c.length
 		dma := rigtest.TraceDMA(t, func() { must(m.Read(t.Context(), q)) })
 		if proofs := (dma.ToGPU - c.length + 4095) / 4096; proofs != c.proofs {
@@ -205,7 +205,6 @@ func TestAThousandBuffersShareOnePin(t *testing.T) {
 	if _, stdout, _ := command(t, nil, "pins"); strings.Count(stdout, fmt.Sprint(" ", os.Getpid(), " ")) != 2 || !strings.Contains(stdout, "6 MiB") {
 		t.Errorf("pins:\n%s", stdout)
 	}
-	// The reads were small and many, so fixed buffers must let go too.
 	requests[0].Buffer.Close()
 	gpu.AwaitDrain(t.Context())
 	if live, draining := ownPins(t); live != 1 || draining != 0 {
