@@ -13,6 +13,7 @@ import (
 	"github.com/peerlane/peerlane/internal/lifetime"
 	"github.com/peerlane/peerlane/internal/memory"
 	"github.com/peerlane/peerlane/internal/route"
+	"github.com/peerlane/peerlane/internal/uring"
 )
 
 // Request asks for one range to be moved.
@@ -33,6 +34,7 @@ type request struct {
 	submitted time.Duration
 	group     *group
 	runEnd    int64 // for a write: where it and the neighbours that follow it end
+	small     bool  // it may use a fixed buffer
 	clipped   bool  // the file ends before the range does
 	last      bool  // of its group to end
 
@@ -113,7 +115,7 @@ func (b *Batch) Submit(ctx context.Context, write bool, count int, fill func(int
 	}
 	for i, r := range c.requests {
 		fill(i, &r.Request)
-		r.result.Tag, r.write, r.submitted = r.Tag, write, now
+		r.result.Tag, r.write, r.submitted, r.small = r.Tag, write, now, r.Length <= uring.MaxFixed
 		if write && r.File != nil {
 			r.File.draft.beginWrite()
 		}

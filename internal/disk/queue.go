@@ -243,6 +243,12 @@ func (c *chunk) prepareOp(segments []dmaplan.Segment) {
 	if op.File, op.Write, op.Blocking = g.file.main.File, g.write, g.write && !g.writes.private; c.cached {
 		op.File, op.Blocking, unit = g.file.cached.File, true, 1
 	}
+	// Registering memory would not pay for the odd ends of large requests.
+	if small := c.parts[0].request.small; small && c.Bounced {
+		op.Region = c.slab.Region
+	} else if small {
+		op.Region = g.backing.RegionAt(g.buffer.Pointer + uintptr(segments[0].BufferOffset))
+	}
 	op.Offset = dmaplan.Down(segments[0].FileOffset, unit)
 	if !c.Bounced {
 		for i := range segments {

@@ -15,6 +15,7 @@ import (
 	"github.com/peerlane/peerlane/internal/lifetime"
 	"github.com/peerlane/peerlane/internal/route"
 	"github.com/peerlane/peerlane/internal/sys"
+	"github.com/peerlane/peerlane/internal/uring"
 )
 
 var (
@@ -40,12 +41,6 @@ type Backing struct {
 	free    func() error // for memory that we allocated
 }
 
-// piece is one allocation under a buffer.
-type piece struct {
-	gpu.Allocation
-	pin *gpu.Pin
-}
-
 // Keep adds a user to a backing that the caller holds.
 func (b *Backing) Keep() { b.refs.Take() }
 
@@ -54,10 +49,8 @@ func (b *Backing) Release() error {
 	if !b.refs.Drop() {
 		return nil
 	}
-	for _, p := range b.pieces {
-		if p.pin != nil {
-			p.pin.Release()
-		}
+	for i := range b.pieces {
+		b.pieces[i].releasePin()
 	}
 	if b.free != nil {
 		return b.free()
@@ -81,12 +74,20 @@ func (b *Backing) ReleaseAside() error {
 	return nil
 }
 
+// piecesFrom returns the pieces that end after an address.
+func (b *Backing) piecesFrom(address uintptr) []piece {
+	if len(b.pieces) <= 1 {
+		return b.pieces
+	}
+	return b.pieces[sort.Search(len(b.pieces), func(i int) bool { return b.pieces[i].Start+uintptr(b.pieces[i].Size) > address }):]
+}
+
+// RegionAt returns the region that holds the window of one of the buffer's addresses, or nil.
+func (b *Backing) RegionAt(pointer uintptr) *uring.Region { return b.piecesFrom(pointer)[0].region }
+
 // Current reports whether the allocations under some addresses are unchanged.
 func (b *Backing) Current(from, to uintptr) bool {
-	pieces := b.pieces
-	if len(pieces) > 1 {
-		pieces = pieces[sort.Search(len(pieces), func(i int) bool { return pieces[i].Start+uintptr(pieces[i].Size) > from }):]
-	}
+	pieces := b.piecesFrom(from)
 	for i := 0; i < len(pieces) && pieces[i].Start < to; i++ {
 		if pieces[i].Kind != gpu.Unknown && !pieces[i].Current() {
 			return false
@@ -170,7 +171,7 @@ func (b *Backing) pin(ctx context.Context, pointer uintptr, size int64) error {
 	var failure error
 	for i := range b.pieces {
 		p := &b.pieces[i]
-		if p.pin, err = b.GPU.Pin(ctx, p.Allocation); err != nil {
+		if err := p.takePin(ctx, b.GPU); err != nil {
 			if ctx.Err() != nil {
 				return ctx.Err()
 			}

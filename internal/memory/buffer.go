@@ -108,12 +108,12 @@ func (m *Manager) allocHost(b *Buffer, s *Site) (*Backing, error) {
 			return nil, fmt.Errorf("%w: %d bytes wanted, and the host has %d", unix.ENOMEM, b.Size, total)
 		}
 	}
-	address, free, err := s.MapHost(b.Size)
+	address, region, free, err := s.mapRegion(b.Size)
 	if err != nil {
 		return nil, err
 	}
 	backing := m.hostBacking(gpu.Allocation{}, address, b.Size)
-	b.Pointer, backing.GPU, backing.free = address, s.Device, free
+	b.Pointer, backing.GPU, backing.pieces[0].region, backing.free = address, s.Device, region, free
 	return backing, nil
 }
 

@@ -3,7 +3,7 @@
 // waits for earlier GPU work, and makes the copies.
 //
 // Locks, outermost first: Buffer.changing, Manager.opening or Site.preparing,
-// Pool.mutex, Site.mutex. A pool calls its wakers with its mutex held, so they
+// Pool.mutex, then Site.mutex or regions. A pool calls its wakers with its mutex held, so they
 // must take no lock.
 package memory
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/peerlane/peerlane/dmaplan"
 	"github.com/peerlane/peerlane/internal/completion"
+	"github.com/peerlane/peerlane/internal/uring"
 )
 
 const (
@@ -21,14 +22,15 @@ const (
 type Slab struct {
 	// Address is where devices reach it, and Pointer where copies do.
 	Address, Pointer uintptr
+	Region           *uring.Region
 
 	used  int64
 	users int
 }
 
-func slabsOf(address, pointer uintptr, length int64) (slabs []*Slab) {
+func slabsOf(address, pointer uintptr, length int64, region *uring.Region) (slabs []*Slab) {
 	for at := uintptr(0); int64(at)+SlabSize <= length; at += SlabSize {
-		slabs = append(slabs, &Slab{Address: address + at, Pointer: pointer + at})
+		slabs = append(slabs, &Slab{Address: address + at, Pointer: pointer + at, Region: region})
 	}
 	return slabs
 }

@@ -7,7 +7,7 @@ import (
 )
 
 func fullPool(slabs int) *Pool {
-	return &Pool{limit: slabs, perShare: slabs / 2, free: slabsOf(0, 0, int64(slabs)*SlabSize)}
+	return &Pool{limit: slabs, perShare: slabs / 2, free: slabsOf(0, 0, int64(slabs)*SlabSize, nil)}
 }
 
 // hoard carves whole slabs until it gets no more.

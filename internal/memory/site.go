@@ -14,6 +14,7 @@ import (
 	"github.com/peerlane/peerlane/gpu"
 	"github.com/peerlane/peerlane/internal/route"
 	"github.com/peerlane/peerlane/internal/sys"
+	"github.com/peerlane/peerlane/internal/uring"
 )
 
 const (
@@ -94,13 +95,26 @@ func (s *Site) MapHost(size int64) (address uintptr, free func() error, err erro
 	}, nil
 }
 
+// mapRegion is MapHost for memory that drives will use.
+func (s *Site) mapRegion(size int64) (address uintptr, region *uring.Region, free func() error, err error) {
+	address, unmap, err := s.MapHost(size)
+	if err != nil {
+		return 0, nil, nil, err
+	}
+	region = uring.NewRegion(address, size)
+	return address, region, func() error {
+		region.Release()
+		return unmap()
+	}, nil
+}
+
 func (s *Site) growStaging() ([]*Slab, error) {
-	address, free, err := s.MapHost(stagingStep)
+	address, region, free, err := s.mapRegion(stagingStep)
 	if err != nil {
 		return nil, err
 	}
 	s.OnClose(free)
-	return slabsOf(address, address, stagingStep), nil
+	return slabsOf(address, address, stagingStep, region), nil
 }
 
 // Prepare makes the relay pool, or returns what rules out peer-to-peer on this GPU.
@@ -161,11 +175,9 @@ func (s *Site) tryRelay(ctx context.Context, size int64) (err error) {
 	if err != nil {
 		return err
 	}
-	var pin *gpu.Pin
+	var p piece
 	free := func() error {
-		if pin != nil {
-			pin.Release()
-		}
+		p.releasePin()
 		return s.Device.Free(pointer)
 	}
 	defer func() {
@@ -173,19 +185,18 @@ func (s *Site) tryRelay(ctx context.Context, size int64) (err error) {
 			_ = free()
 		}
 	}()
-	allocation, err := gpu.Query(pointer)
-	if err != nil {
+	if p.Allocation, err = gpu.Query(pointer); err != nil {
 		return err
 	}
-	if pin, err = s.Device.Pin(ctx, allocation); err != nil {
+	if err = p.takePin(ctx, s.Device); err != nil {
 		return err
 	}
 	var slabs []*Slab
-	for _, w := range pin.Windows {
-		slabs = append(slabs, slabsOf(w.Address, allocation.Start+uintptr(w.Offset), w.Length)...)
+	for _, w := range p.pin.Windows {
+		slabs = append(slabs, slabsOf(w.Address, p.Start+uintptr(w.Offset), w.Length, p.region)...)
 	}
 	if len(slabs) == 0 {
-		return errors.New(pin.Gaps)
+		return errors.New(p.pin.Gaps)
 	}
 	s.OnClose(free)
 	s.Relay = &Pool{limit: len(slabs), perShare: (len(slabs) + 1) / 2, free: slabs}

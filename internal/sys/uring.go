@@ -31,11 +31,8 @@ const (
 	UringOpRead       = 22
 	UringOpWrite      = 23
 
-	UringSQEFixedFile = 1 << 0
-	UringSQEAsync     = 1 << 4
+	UringSQEAsync = 1 << 4
 
-	UringRegisterFiles2        = 13
-	UringRegisterFilesUpdate2  = 14
 	UringRegisterBuffers2      = 15
 	UringRegisterBuffersUpdate = 16
 	UringRegisterSparse        = 1 << 0
@@ -127,17 +124,17 @@ func UringEnter(ring int, submit, wait uint32) unix.Errno {
 	return errno
 }
 
-// UringMakeTable gives a ring an empty table of files or of buffers.
-func UringMakeTable(ring int, opcode uintptr, size int) error {
-	return uringRegister(ring, opcode, &UringRsrcRegister{Nr: uint32(size), Flags: UringRegisterSparse})
+// UringMakeBufferTable gives a ring an empty table of fixed buffers.
+func UringMakeBufferTable(ring int, size int) error {
+	return uringRegister(ring, UringRegisterBuffers2, &UringRsrcRegister{Nr: uint32(size), Flags: UringRegisterSparse})
 }
 
-// UringSetEntry replaces one entry of a table: an int32 descriptor or an Iovec.
-func UringSetEntry[T int32 | Iovec](ring int, opcode uintptr, index int, entry T) error {
+// UringSetBuffer replaces one entry of that table.
+func UringSetBuffer(ring int, index int, entry Iovec) error {
 	var pinner runtime.Pinner
 	defer pinner.Unpin()
 	pinner.Pin(&entry)
-	return uringRegister(ring, opcode, &UringRsrcUpdate{Offset: uint32(index), Data: uint64(uintptr(unsafe.Pointer(&entry))), Nr: 1})
+	return uringRegister(ring, UringRegisterBuffersUpdate, &UringRsrcUpdate{Offset: uint32(index), Data: uint64(uintptr(unsafe.Pointer(&entry))), Nr: 1})
 }
 
 func uringRegister[T any](ring int, opcode uintptr, arg *T) error {

@@ -29,6 +29,8 @@ type Op struct {
 	Blocking bool
 	// Slack is how many bytes at the end of a read may lie past the end of the file.
 	Slack int64
+	// Region, if set, holds the op's memory and lets a small op use a fixed buffer.
+	Region *Region
 	// Tag is the caller's.
 	Tag int
 

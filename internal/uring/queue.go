@@ -1,6 +1,6 @@
 // Package uring runs reads and writes concurrently: through io_uring, or through
 // preadv and pwritev on threads where that is forbidden or an op asks for it.
-// It has no locks.
+// Its one lock, on the table of fixed buffers, is a leaf.
 package uring
 
 // Queue runs ops. One goroutine at a time may use it, except for Wake.

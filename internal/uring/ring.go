@@ -27,8 +27,7 @@ var rings atomic.Int64
 var errEnoughRings = errors.New("rings already have their share of the process's descriptors")
 
 // ring is one io_uring. It does not ask for a single issuer, because goroutines
-// change threads. It registers no files or buffers: a fixed buffer must be whole
-// sectors in every page, and keeps memory pinned.
+// change threads and any of them may withdraw a fixed buffer.
 type ring struct {
 	fd, event    int
 	rings, array []byte
@@ -43,6 +42,9 @@ type ring struct {
 	free  []uint32
 	armed bool // a poll of event is in the ring
 	quick int  // rises while lone ops are quick, and falls while they are slow
+
+	hasTable bool
+	fixed    [tableSize]atomic.Int32
 }
 
 func newRing(depth int) (_ *ring, err error) {
@@ -81,6 +83,7 @@ func newRing(depth int) (_ *ring, err error) {
 	for i := range depth {
 		r.free = append(r.free, uint32(i))
 	}
+	r.joinTable()
 	return r, nil
 }
 
@@ -93,7 +96,7 @@ func (r *ring) mapRings(p *sys.UringParams) (err error) {
 	if r.array, err = unix.Mmap(r.fd, sys.UringOffSQEs, int(p.SQEntries)*int(unsafe.Sizeof(sys.UringSQE{})), protection, flags); err != nil {
 		return err
 	}
-	// A child's copy of the mappings would keep the ring alive.
+	// A child's copy of the mappings would keep the ring, and its fixed buffers, alive.
 	_ = unix.Madvise(r.rings, unix.MADV_DONTFORK)
 	_ = unix.Madvise(r.array, unix.MADV_DONTFORK)
 
@@ -133,6 +136,8 @@ func (r *ring) prepare(op *Op, tag uint64) {
 	if len(left) > 1 {
 		read, write = sys.UringOpReadv, sys.UringOpWritev
 		sqe.Addr, sqe.Len = uint64(uintptr(unsafe.Pointer(&left[0]))), uint32(len(left))
+	} else if index, ok := r.fixedIndex(op, left[0]); ok {
+		read, write, sqe.BufIndex = sys.UringOpReadFixed, sys.UringOpWriteFixed, uint16(index)
 	}
 	if sqe.Opcode = read; op.Write {
 		sqe.Opcode = write
@@ -225,6 +230,7 @@ func (r *ring) wake() {
 }
 
 func (r *ring) close() {
+	r.leaveTable()
 	for _, mapping := range [][]byte{r.rings, r.array} {
 		if mapping != nil {
 			_ = unix.Munmap(mapping)

@@ -167,7 +167,7 @@ CASE(rig_a_living_child_holds_no_pin)
 	int ends[2], status;
 	pid_t child;
 
-	/* Enough reads for the window to become a fixed buffer of a ring. */
+	/* Small reads make the window a fixed buffer of a ring. */
 	request.length = 4096;
 	for (int i = 0; i < 300; i++)
 		OK(peerlane_read(&request, NULL));

@@ -205,6 +205,7 @@ func TestAThousandBuffersShareOnePin(t *testing.T) {
 	if _, stdout, _ := command(t, nil, "pins"); strings.Count(stdout, fmt.Sprint(" ", os.Getpid(), " ")) != 2 || !strings.Contains(stdout, "6 MiB") {
 		t.Errorf("pins:\n%s", stdout)
 	}
+	// The reads were small, so fixed buffers must let go too.
 	requests[0].Buffer.Close()
 	gpu.AwaitDrain(t.Context())
 	if live, draining := ownPins(t); live != 1 || draining != 0 {

@@ -56,10 +56,10 @@ func readInBackground(t testing.TB, path string, window []byte, rounds int, opco
 
 // registerBuffer makes a window a ring's only fixed buffer.
 func registerBuffer(ring int, window []byte) error {
-	if err := sys.UringMakeTable(ring, sys.UringRegisterBuffers2, 1); err != nil {
+	if err := sys.UringMakeBufferTable(ring, 1); err != nil {
 		return err
 	}
-	return sys.UringSetEntry(ring, sys.UringRegisterBuffersUpdate, 0, sys.Iovec{Base: addressOf(window), Length: uintptr(len(window))})
+	return sys.UringSetBuffer(ring, 0, sys.Iovec{Base: addressOf(window), Length: uintptr(len(window))})
 }
 
 // hasFixedBuffers is false on Linux 6.1, which takes no window for one.
