@@ -4,7 +4,12 @@ import (
 	"context"
 	"slices"
 	"sync"
+
+	"golang.org/x/sys/unix"
 )
+
+// Nap passes a moment where no event can be waited for. Go's own timers would make it a millisecond.
+func Nap() { _ = unix.Nanosleep(&unix.Timespec{Nsec: 20_000}, nil) }
 
 // Signal wakes one goroutine, now or when it next waits. Make it with room for one.
 type Signal chan struct{}

@@ -1,7 +1,9 @@
 package lifetime
 
 import (
+	"errors"
 	"io/fs"
+	"slices"
 	"sync"
 	"sync/atomic"
 )
@@ -44,4 +46,19 @@ func (r *Refs) addUnless(delta, refused int64) bool {
 			return n != refused
 		}
 	}
+}
+
+// Cleanups undoes the steps by which something was made, however far that got.
+// Its owner guards it.
+type Cleanups []func() error
+
+// Add records how to undo a step.
+func (c *Cleanups) Add(undo ...func() error) { *c = append(*c, undo...) }
+
+// Run undoes them all, the last first, and joins their errors.
+func (c Cleanups) Run() (err error) {
+	for _, undo := range slices.Backward(c) {
+		err = errors.Join(err, undo())
+	}
+	return err
 }

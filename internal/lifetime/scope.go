@@ -13,7 +13,7 @@ import (
 	"sync"
 )
 
-// Scope is the life of one manager.
+// Scope is the life of one manager, or of one connection.
 type Scope struct {
 	closing      context.Context
 	beginClosing func()
@@ -69,6 +69,9 @@ func (s *Scope) Shut() bool {
 	s.beginClosing()
 	return open
 }
+
+// Done returns a channel that is closed once the scope is shut.
+func (s *Scope) Done() <-chan struct{} { return s.closing.Done() }
 
 // Wait returns when every call has left a scope that is shut.
 func (s *Scope) Wait() { s.calls.Wait() }

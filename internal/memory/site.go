@@ -5,13 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"slices"
 	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sync/semaphore"
 
 	"github.com/peerlane/peerlane/gpu"
+	"github.com/peerlane/peerlane/internal/lifetime"
 	"github.com/peerlane/peerlane/internal/route"
 	"github.com/peerlane/peerlane/internal/sys"
 	"github.com/peerlane/peerlane/internal/uring"
@@ -39,7 +39,7 @@ type Site struct {
 	preparing *semaphore.Weighted
 
 	mutex    sync.Mutex
-	cleanups []func() error
+	cleanups lifetime.Cleanups
 	copiers  []Copier // idle
 }
 
@@ -60,17 +60,14 @@ func newSite(device *gpu.Device) *Site {
 func (s *Site) OnClose(cleanup func() error) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	s.cleanups = append(s.cleanups, cleanup)
+	s.cleanups.Add(cleanup)
 }
 
 func (s *Site) close() (err error) {
 	for _, copier := range s.copiers {
 		err = errors.Join(err, copier.Close())
 	}
-	for _, cleanup := range slices.Backward(s.cleanups) {
-		err = errors.Join(err, cleanup())
-	}
-	return err
+	return errors.Join(err, s.cleanups.Run())
 }
 
 // MapHost returns host memory that drives and this site's GPU can both reach.
