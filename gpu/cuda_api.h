@@ -84,6 +84,7 @@ enum { PL_CONSTANTS(PL_ENUMERATOR) };
 	X(cuPointerSetAttribute, (const void *, unsigned, pl_pointer)) \
 	X(cuStreamCreate, (pl_stream *, unsigned)) \
 	X(cuStreamDestroy_v2, (pl_stream)) \
+	X(cuStreamGetCtx, (pl_stream, pl_context *)) \
 	X(cuStreamSynchronize, (pl_stream)) \
 	X(cuEventCreate, (pl_event *, unsigned)) \
 	X(cuEventDestroy_v2, (pl_event)) \

@@ -202,9 +202,10 @@ pl_result pl_stream_destroy(uintptr_t context, uintptr_t stream)
 
 pl_result pl_stream_wait(uintptr_t context, uintptr_t stream)
 {
-	if (!context)
-		return cu.cuStreamSynchronize((pl_stream)stream);
-	return WITHIN(context, cu.cuStreamSynchronize((pl_stream)stream));
+	pl_context owner = (pl_context)context;
+	pl_result result = owner ? PL_CUDA_SUCCESS : cu.cuStreamGetCtx((pl_stream)stream, &owner);
+
+	return result ?: WITHIN(owner, cu.cuStreamSynchronize((pl_stream)stream));
 }
 
 struct pl_answer pl_event_create(uintptr_t context)
