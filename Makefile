@@ -1,6 +1,6 @@
 # make build       build/peerlane and build/rig
 # make test        every test, the rig's included
-# make e2e         end-to-end tests only; narrow with KERNEL=, MACHINE=, PKG=, RUN=; V=1 shows all output
+# make e2e         end-to-end tests only; narrow with KERNEL=, MACHINE=, PKG=, RUN=; V=1 shows all output; RACE=1 uses the race detector
 # make install     the tool, the libraries, the module's source and the manual, under DESTDIR and PREFIX
 # make deb, rpm    the same as packages, in build/; make package-test tests them
 # make matrix      the end-to-end tests on three kernels, with and without an IOMMU, with debugging on; see docs/rig.md

@@ -17,26 +17,44 @@ const (
 	outputDir      = "build/e2e"
 )
 
-type binary struct{ dir, path string }
+// binary is the tests of the package in a directory.
+type binary struct {
+	dir  string
+	race bool
+}
 
-func compile(patterns []string) ([]binary, error) {
+// path is absolute, since each binary runs in its own directory.
+func (b binary) path() string {
+	top, _ := os.Getwd()
+	name := strings.ReplaceAll(strings.TrimPrefix(b.dir, top+"/"), "/", "-")
+	if b.race {
+		name += "+race"
+	}
+	return filepath.Join(top, outputDir, name+".test")
+}
+
+// compile returns, for each boot, the binaries that it runs.
+func compile(patterns []string, boots []boot) (map[boot][]binary, error) {
 	const format = "{{if or .TestGoFiles .XTestGoFiles}}{{.Dir}}{{end}}"
 	dirs, err := lines("go", append([]string{"list", "-tags", "e2e", "-f", format}, patterns...)...)
 	if err != nil {
 		return nil, err
 	}
-	top, err := os.Getwd()
-	if err != nil {
-		return nil, err
-	}
-	var binaries []binary
-	for _, dir := range dirs {
-		name := strings.ReplaceAll(strings.TrimPrefix(dir, top+"/"), "/", "-")
-		b := binary{dir, filepath.Join(top, outputDir, name+".test")}
-		if _, err := lines("go", "test", "-c", "-vet=off", "-tags", "e2e", "-ldflags=-w", "-o", b.path, dir); err != nil {
-			return nil, err
+	binaries, built := map[boot][]binary{}, map[binary]bool{}
+	for _, b := range boots {
+		for _, dir := range dirs {
+			bin := binary{dir, b.race}
+			if !b.runs(dir) {
+				continue
+			}
+			if binaries[b] = append(binaries[b], bin); built[bin] {
+				continue
+			}
+			built[bin] = true
+			if _, err := lines("go", "test", "-c", "-vet=off", fmt.Sprint("-race=", b.race), "-tags", "e2e", "-ldflags=-w", "-o", bin.path(), dir); err != nil {
+				return nil, err
+			}
 		}
-		binaries = append(binaries, b)
 	}
 	return binaries, os.MkdirAll(outputDir, 0o755)
 }
@@ -54,16 +72,15 @@ done`
 )
 
 func (b boot) execute(binaries []binary, total *tally) error {
-	binaries, leftOut := b.share(binaries)
 	r := newReport(b.name(), runsElsewhere)
 	args := []string{
 		"--kernel", b.kernel, "--machine", b.machine, fmt.Sprint("--iommu=", b.iommu), fmt.Sprint("--debug=", b.debug),
 		"--timeout", b.limit().String(),
 		// A test that hangs times out first, and so shows its stacks.
-		"--", "sh", "-c", guestScript, "sh", b.run, leftOut, (b.limit() * 5 / 7).String(),
+		"--", "sh", "-c", guestScript, "sh", b.run, b.leftOut(), (b.limit() * 5 / 7).String(),
 	}
 	for _, bin := range binaries {
-		args = append(args, bin.dir, bin.path)
+		args = append(args, bin.dir, bin.path())
 	}
 	// The log can be followed while the machine runs.
 	logPath := filepath.Join(outputDir, b.name()+".log")

@@ -30,6 +30,7 @@ func main() {
 	flag.StringVar(&c.run, "run", "", "run only the tests that match")
 	flag.StringVar(&c.iommu, "iommu", "", "1 adds an IOMMU; 0 leaves those boots out of the matrix")
 	flag.BoolVar(&c.debug, "debug", false, "turn on slub_debug and page poisoning")
+	flag.BoolVar(&c.race, "race", false, "build with the race detector; without -machine or -run, only its own boot")
 	flag.BoolVar(&c.matrix, "matrix", false, "boot every combination; -kernel and -machine may then be lists")
 	flag.BoolVar(&c.thorough, "thorough", false, "boot the pair with both kernels")
 	verbose := flag.Bool("v", false, "show the output of passing tests too")
@@ -50,7 +51,7 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	binaries, err := compile(flag.Args())
+	binaries, err := compile(flag.Args(), boots)
 	if err != nil {
 		total.fail("compiling the end-to-end tests", err.Error())
 		boots = nil
@@ -63,7 +64,7 @@ func main() {
 		}
 		group.Go(func() error {
 			defer room.Release(b.guests())
-			return b.execute(binaries, &total)
+			return b.execute(binaries[b], &total)
 		})
 	}
 	if err := group.Wait(); err != nil {

@@ -23,10 +23,21 @@ var onBothKernels = []string{defaultMachine, "high-bar", "roce", pairMachine}
 // A boot is one run of the rig, in which every test binary runs the tests that match.
 type boot struct {
 	kernel, machine, run string
-	iommu, debug         bool
+	iommu, debug, race   bool
 	// shared is set if the machine also boots with the other kernel.
 	shared bool
 }
+
+// The race detector gets one boot, for the tests in which goroutines share connections,
+// rings, and files on the routes that only the rig has. Its machine has drives too.
+const (
+	raceMachine = "roce"
+	raceRun     = "^TestRoce|^TestPromises$/^(direct0|relay)$"
+	// These count allocations, or take long for the little that they do at once.
+	raceLeftOut = "Allocates?Nothing|LongSends|ManyStagedReceives|WritesAndReadsTheGPU|LittleLockedMemory|Shim"
+)
+
+var racePackages = []string{"nic", "ring", "load"}
 
 // Of a machine's two boots, only one runs the packages that reach the kernel
 // through the Go API alone, and the slow tests of a failing peer. That keeps the
@@ -36,14 +47,23 @@ var (
 	leftOutOn = map[string]string{"6.1": "^TestPair(Strangers|TransferCutShort|Bench)"}
 )
 
-// share returns the binaries that the boot runs, and a pattern of tests to leave out.
-func (b boot) share(all []binary) (binaries []binary, leftOut string) {
-	if !b.shared {
-		return all, ""
+// runs reports whether the boot runs the package in a directory.
+func (b boot) runs(dir string) bool {
+	name := filepath.Base(dir)
+	if b.run == raceRun {
+		return slices.Contains(racePackages, name)
 	}
-	return slices.DeleteFunc(slices.Clone(all), func(bin binary) bool {
-		return cmp.Or(onlyOn[filepath.Base(bin.dir)], b.kernel) != b.kernel
-	}), leftOutOn[b.kernel]
+	return !b.shared || cmp.Or(onlyOn[name], b.kernel) == b.kernel
+}
+
+// leftOut returns a pattern of the tests that the boot does not run.
+func (b boot) leftOut() string {
+	if b.run == raceRun {
+		return raceLeftOut
+	} else if b.shared {
+		return leftOutOn[b.kernel]
+	}
+	return ""
 }
 
 // hostGuests is how many guests the rig lets run at once.
@@ -65,6 +85,9 @@ func (b boot) name() string {
 	if b.debug {
 		name += "+debug"
 	}
+	if b.race {
+		name += "+race"
+	}
 	return name
 }
 
@@ -81,7 +104,7 @@ type choice struct {
 	kernel, machine, run string
 	iommu                string // 0 or 1
 	debug, matrix        bool
-	thorough             bool
+	thorough, race       bool
 }
 
 // plan returns the boots, given the names of all machines.
@@ -91,12 +114,17 @@ func (c choice) plan(machines []string) ([]boot, error) {
 		return nil, fmt.Errorf("IOMMU takes 0 or 1, not %q", c.iommu)
 	case c.matrix:
 		return c.planMatrix(machines), nil
+	case c.race && c.machine == "" && c.run == "":
+		return []boot{c.raceBoot()}, nil
 	case c.kernel != "" || c.machine != "" || c.run != "":
 		return []boot{c.boot(cmp.Or(c.kernel, kernels[0]), cmp.Or(c.machine, defaultMachine))}, nil
 	}
 	// Longest first, and pairs last.
 	var boots []boot
 	for i, machine := range machines {
+		if machine == raceMachine {
+			boots = append(boots, c.raceBoot())
+		}
 		for k, kernel := range kernels {
 			b := c.boot(kernel, machine)
 			// A pair takes both cores for minutes, and roce boots with both kernels.
@@ -112,7 +140,12 @@ func (c choice) plan(machines []string) ([]boot, error) {
 }
 
 func (c choice) boot(kernel, machine string) boot {
-	return boot{kernel: kernel, machine: machine, run: cmp.Or(c.run, "^"+testPrefix(machine)), iommu: c.iommu == "1", debug: c.debug}
+	return boot{kernel: kernel, machine: machine, run: cmp.Or(c.run, "^"+testPrefix(machine)), iommu: c.iommu == "1", debug: c.debug, race: c.race}
+}
+
+func (c choice) raceBoot() boot {
+	c.run, c.race = raceRun, true
+	return c.boot(cmp.Or(c.kernel, kernels[0]), raceMachine)
 }
 
 // planMatrix boots every machine with every kernel, without and with an IOMMU, and with debugging on.

@@ -7,13 +7,15 @@ import (
 
 func TestBootsOfAChoice(t *testing.T) {
 	for c, want := range map[choice]string{
-		{}:                                     "default-6.12 default-6.1 iommu-6.12 numa-6.1",
-		{kernel: "7", iommu: "1", debug: true}: "default-7+iommu+debug",
-		{matrix: true, kernel: "7"}:            "default-7+debug default-7+iommu+debug iommu-7+iommu+debug numa-7+debug numa-7+iommu+debug",
+		{}:           "default-6.12 default-6.1 iommu-6.12 numa-6.1 roce-6.12+race roce-6.12 roce-6.1",
+		{race: true}: "roce-6.12+race",
+		{race: true, machine: "numa", kernel: "7"}:        "numa-7+race",
+		{kernel: "7", iommu: "1", debug: true}:            "default-7+iommu+debug",
+		{matrix: true, kernel: "7"}:                       "default-7+debug default-7+iommu+debug iommu-7+iommu+debug numa-7+debug numa-7+iommu+debug roce-7+debug roce-7+iommu+debug",
 		{matrix: true, machine: "iommu numa", iommu: "0"}: "numa-7+debug numa-6.12+debug numa-6.1+debug",
 		{iommu: "yes"}: "",
 	} {
-		boots, err := c.plan([]string{"default", "iommu", "numa"})
+		boots, err := c.plan([]string{"default", "iommu", "numa", "roce"})
 		var names []string
 		for _, b := range boots {
 			names = append(names, b.name())
