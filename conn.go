@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/peerlane/peerlane/internal/nic"
+	"github.com/peerlane/peerlane/internal/ring"
 	"github.com/peerlane/peerlane/rdma"
 )
 
@@ -74,14 +75,18 @@ func (o *ConnOptions) convert() nic.ConnOptions {
 // the given address or, if that is the zero Addr, to any peer. options may be
 // nil. [rdma.Devices] lists what it chooses from.
 func (m *Manager) ChooseNIC(peer netip.Addr, options *ConnOptions) (rdma.Path, error) {
-	return m.nics.ChooseNIC(peer, options.convert())
+	at, err := m.nics.Choose(peer, options.convert())
+	return at.Path, err
 }
 
 // Conn is a reliable RDMA connection to one peer. Its traffic is not encrypted.
 //
 // Work that a NIC has been given cannot be taken back singly, so a request that
 // fails on the wire ends the connection, and with it every other request.
-type Conn struct{ conn *nic.Conn }
+type Conn struct {
+	conn  *nic.Conn
+	rings *ring.Engine
+}
 
 // Connect makes a connection with a peer that calls Connect at the other end of
 // control, a stream that the caller has authenticated. The two ends choose the
@@ -94,14 +99,14 @@ func (m *Manager) Connect(ctx context.Context, control net.Conn, options *ConnOp
 	if err != nil {
 		return nil, err
 	}
-	return &Conn{c}, nil
+	return &Conn{c, m.rings}, nil
 }
 
 // Path returns this end of the connection, with the MTU in use.
-func (c *Conn) Path() rdma.Path { return c.conn.Path }
+func (c *Conn) Path() rdma.Path { return c.conn.Device.Path }
 
 // QueuePairs returns the number that the two ends agreed on.
-func (c *Conn) QueuePairs() int { return c.conn.QueuePairs }
+func (c *Conn) QueuePairs() int { return c.conn.QueuePairs() }
 
 // Tell sends a note of up to [MaxNote] bytes, such as a [RemoteRegion], over
 // the control stream. More than 256 notes that the peer has not heard end the

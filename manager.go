@@ -36,6 +36,7 @@ import (
 	"github.com/peerlane/peerlane/internal/lifetime"
 	"github.com/peerlane/peerlane/internal/memory"
 	"github.com/peerlane/peerlane/internal/nic"
+	"github.com/peerlane/peerlane/internal/ring"
 	"github.com/peerlane/peerlane/internal/route"
 )
 
@@ -92,6 +93,7 @@ type Manager struct {
 	memory   *memory.Manager
 	disk     *disk.Engine
 	nics     *nic.Engine
+	rings    *ring.Engine
 }
 
 // New returns a manager. options may be nil. It needs no GPU and no module.
@@ -132,6 +134,7 @@ func New(options *Options) (*Manager, error) {
 	m.nics = nic.NewEngine(nic.Config{
 		Scope: m.scope, Policy: policy, Memory: m.memory, Topology: &m.topology, Proofs: &m.proofs, Ledger: &m.ledger, TrafficClass: int(class),
 	})
+	m.rings = ring.NewEngine(m.nics)
 	return m, nil
 }
 
@@ -141,13 +144,13 @@ func (m *Manager) Policy() Policy { return m.policy }
 // Close cancels all transfers, waits until no device is at work, and closes
 // every batch, connection, region, buffer and file. It waits a bounded time for the pins to drain.
 func (m *Manager) Close() error {
-	m.nics.StopKernels()
+	m.rings.StopKernels()
 	if !m.scope.Shut() {
 		return ErrClosed
 	}
-	// Connections come before drives, since their receives may hold slabs that others wait for.
+	m.rings.Stop()
 	m.nics.Stop()
 	err := m.disk.Stop()
 	m.scope.Wait()
-	return errors.Join(err, m.nics.Close(), m.disk.Close(), m.memory.Close())
+	return errors.Join(err, m.rings.Close(), m.nics.Close(), m.disk.Close(), m.memory.Close())
 }

@@ -127,12 +127,13 @@ type Range struct {
 	_ struct{}
 }
 
-func (q *Range) convert() nic.Range {
-	out := nic.Range{Offset: q.Offset, Length: q.Length, Stream: q.Stream, Progress: q.Progress}
+func (c *Conn) moveRange(ctx context.Context, op nic.Op, q *Range) (Result, error) {
+	m := nic.Message{Op: op, Offset: q.Offset, Length: q.Length, Stream: q.Stream}
 	if q.Region != nil {
-		out.Region = q.Region.region
+		m.Region = q.Region.region
 	}
-	return out
+	tally, err := c.conn.MoveRange(ctx, m, q.Progress)
+	return resultOf(&tally), err
 }
 
 // SendRange moves a range of any length to the peer's next ReceiveRange, by
@@ -142,13 +143,11 @@ func (q *Range) convert() nic.Range {
 //
 // If ctx ends, or the range is longer than the peer takes, the connection ends.
 func (c *Conn) SendRange(ctx context.Context, q Range) (Result, error) {
-	tally, err := c.conn.SendRange(ctx, q.convert())
-	return resultOf(&tally), err
+	return c.moveRange(ctx, nic.OpSend, &q)
 }
 
 // ReceiveRange is the other end of SendRange. Its result says how much came. If
 // ctx ends after the sender has begun, the connection ends.
 func (c *Conn) ReceiveRange(ctx context.Context, q Range) (Result, error) {
-	tally, err := c.conn.ReceiveRange(ctx, q.convert())
-	return resultOf(&tally), err
+	return c.moveRange(ctx, nic.OpReceive, &q)
 }

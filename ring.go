@@ -4,13 +4,12 @@ import (
 	"context"
 	"net/netip"
 
-	"github.com/peerlane/peerlane/internal/nic"
 	"github.com/peerlane/peerlane/internal/ring"
 )
 
 // ErrOverrun means that a ring's sender came round to a slot while it was held,
 // so that what was read from it cannot be trusted.
-var ErrOverrun = nic.ErrOverrun
+var ErrOverrun = ring.ErrOverrun
 
 // Ring is a ring of slots that a sender writes messages into, as NVQLink's
 // instruments do. Its consumer is a running kernel, for which a goroutine calls
@@ -22,14 +21,14 @@ var ErrOverrun = nic.ErrOverrun
 // docs/ring.md has the protocol and its limits.
 type Ring struct {
 	ringEnd
-	ring *nic.Ring
+	ring *ring.ReceiverEnd
 }
 
-func newRing(r *nic.Ring, err error) (*Ring, error) {
+func newRing(r *ring.ReceiverEnd, err error) (*Ring, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Ring{ringEnd{&r.RingEnd}, r}, nil
+	return &Ring{ringEnd{&r.End}, r}, nil
 }
 
 // OpenRing makes a ring in the first [RingOptions.RingSize] bytes of a buffer,
@@ -40,14 +39,14 @@ func newRing(r *nic.Ring, err error) (*Ring, error) {
 // [ErrNoPeerToPeer]. OpenRing does not wait for earlier GPU work on the buffer.
 // If ctx ends first, the connection ends.
 func (c *Conn) OpenRing(ctx context.Context, b *Buffer, options RingOptions) (*Ring, error) {
-	return newRing(c.conn.OpenRing(ctx, options.convert(b)))
+	return newRing(c.rings.OpenReceiver(ctx, c.conn, netip.Addr{}, options.convert(b)))
 }
 
 // NewRing is [Conn.OpenRing] for a sender that is set up by hand, such as an
 // FPGA. Give the sender [Ring.Endpoint], and call [Ring.Connect] before it
 // starts. peer is its address, which chooses the NIC, or the zero Addr.
 func (m *Manager) NewRing(ctx context.Context, b *Buffer, peer netip.Addr, options RingOptions) (*Ring, error) {
-	return newRing(m.nics.NewRing(ctx, peer, options.convert(b)))
+	return newRing(m.rings.OpenReceiver(ctx, nil, peer, options.convert(b)))
 }
 
 // RingMessage is a message in a slot, which is the caller's until it is answered.
@@ -142,7 +141,7 @@ type RingCounts struct {
 
 // Counts returns the totals so far, also after Close.
 func (r *Ring) Counts() RingCounts {
-	c := r.ring.Totals()
+	c := r.ring.Counts()
 	return RingCounts{
 		Published: c.Published, Bytes: c.Bytes, Replies: c.Replies, ReplyBytes: c.ReplyBytes,
 		Lost: c.Lost, Incomplete: c.Incomplete, Late: c.Late, Overrun: c.Overrun, Withdrawn: c.Withdrawn,

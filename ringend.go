@@ -4,7 +4,6 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/peerlane/peerlane/internal/nic"
 	"github.com/peerlane/peerlane/internal/ring"
 	"github.com/peerlane/peerlane/rdma"
 )
@@ -61,8 +60,8 @@ func (o RingOptions) SenderSize() int64 {
 	return o.shape().SlotBytes() + int64(o.shape().Landings())*o.ReplySize
 }
 
-func (o RingOptions) convert(b *Buffer) nic.RingOptions {
-	out := nic.RingOptions{
+func (o RingOptions) convert(b *Buffer) ring.Options {
+	out := ring.Options{
 		Shape: o.shape(), Kernel: o.Kernel, FirstSequence: o.FirstSequence, Reliable: o.Reliable, Spin: o.Spin, Link: o.Link.convert(),
 	}
 	if b != nil {
@@ -118,11 +117,11 @@ type RingInfo struct {
 }
 
 // ringEnd has the methods that a ring and its sender share.
-type ringEnd struct{ end *nic.RingEnd }
+type ringEnd struct{ end *ring.End }
 
 // Info says how this end works.
 func (e ringEnd) Info() RingInfo {
-	slots := Region{e.end.Slots}
+	slots := Region{e.end.Region}
 	return RingInfo{
 		Path: e.end.Path(), Means: slots.Means(), Route: slots.Route(), Reasons: slots.Reasons(),
 		Reliable: e.end.WhyReliable != "", WhyReliable: e.end.WhyReliable,
@@ -142,7 +141,7 @@ func (e ringEnd) Endpoint() RingEndpoint {
 // Connect joins an end that was made by hand to its peer, once. Nothing is sent,
 // so it cannot tell whether the peer is there.
 func (e ringEnd) Connect(p RingEndpoint) error {
-	return e.end.Connect(nic.RingEndpoint{
+	return e.end.Connect(ring.Endpoint{
 		GID: p.GID, LID: p.LID, QueuePair: p.QueuePair, MTU: p.MTU, Reliable: p.Reliable,
 		FirstSequence: p.FirstSequence, AnySequence: p.AnySequence, Address: p.Address, Key: p.Key,
 		Shape: ring.Shape{Slots: p.Slots, SlotSize: p.SlotSize, ReplySize: p.ReplySize, Lead: p.Lead, PacketSize: p.PacketSize},

@@ -4,7 +4,7 @@ import (
 	"context"
 	"net/netip"
 
-	"github.com/peerlane/peerlane/internal/nic"
+	"github.com/peerlane/peerlane/internal/ring"
 )
 
 // RingSender plays the instrument: it writes to a [Ring] and receives its replies.
@@ -14,25 +14,25 @@ import (
 // One goroutine may send while another waits for replies.
 type RingSender struct {
 	ringEnd
-	sender *nic.RingSender
+	sender *ring.SenderEnd
 }
 
-func newRingSender(s *nic.RingSender, err error) (*RingSender, error) {
+func newRingSender(s *ring.SenderEnd, err error) (*RingSender, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &RingSender{ringEnd{&s.RingEnd}, s}, nil
+	return &RingSender{ringEnd{&s.End}, s}, nil
 }
 
 // OpenRingSender is the other end of [Conn.OpenRing]. It uses the first
 // [RingOptions.SenderSize] bytes of the buffer.
 func (c *Conn) OpenRingSender(ctx context.Context, b *Buffer, options RingOptions) (*RingSender, error) {
-	return newRingSender(c.conn.OpenRingSender(ctx, options.convert(b)))
+	return newRingSender(c.rings.OpenSender(ctx, c.conn, netip.Addr{}, options.convert(b)))
 }
 
 // NewRingSender is [Conn.OpenRingSender] for a ring that is connected by hand, as in [Manager.NewRing].
 func (m *Manager) NewRingSender(ctx context.Context, b *Buffer, peer netip.Addr, options RingOptions) (*RingSender, error) {
-	return newRingSender(m.nics.NewRingSender(ctx, peer, options.convert(b)))
+	return newRingSender(m.rings.OpenSender(ctx, nil, peer, options.convert(b)))
 }
 
 // Next returns the offset in the buffer of the next message's slot, once the NIC

@@ -2,10 +2,8 @@ package memory
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"github.com/peerlane/peerlane/dmaplan"
 	"github.com/peerlane/peerlane/internal/completion"
@@ -16,6 +14,8 @@ const (
 	// SlabSize is the unit that pools lend, and so the most that bounces in one piece.
 	SlabSize  = 2 << 20
 	slabAlign = 4096
+	// LeastForNIC is the smallest pool that has a slab for each [Hold] of a connection.
+	LeastForNIC = 3
 )
 
 // Slab is a piece of a pool. Its holder fills it from the front.
@@ -26,6 +26,7 @@ type Slab struct {
 
 	used  int64
 	users int
+	hold  Hold
 }
 
 func slabsOf(address, pointer uintptr, length int64, region *uring.Region) (slabs []*Slab) {
@@ -35,8 +36,32 @@ func slabsOf(address, pointer uintptr, length int64, region *uring.Region) (slab
 	return slabs
 }
 
+// Hold says what must happen before a slab comes back. Each kind may wait for a
+// slab of the kinds before it, at this end or at a peer, and for no other. The
+// pool keeps each from taking the last slabs of those, so no wait is circular.
+type Hold uint8
+
+const (
+	// Local slabs wait for drives and copies.
+	Local Hold = iota
+	// Wire slabs also wait for a peer's NIC, until that answers or is given up.
+	Wire
+	// Matched slabs await bytes that a peer has been asked to send, perhaps from a Wire slab.
+	Matched
+	// Unmatched slabs wait for a peer's program to post the other half of a message, which it may never do.
+	Unmatched
+)
+
+// loans counts, for each kind of hold, the slabs lent for that kind or a later one.
+type loans [Unmatched + 1]int
+
 // Waker is told when its turn for a slab has come.
 type Waker interface{ Wake() }
+
+type waiter struct {
+	Waker
+	hold Hold
+}
 
 // Pool is a bounded set of slabs that queues borrow while they are busy.
 type Pool struct {
@@ -46,10 +71,8 @@ type Pool struct {
 
 	mutex   sync.Mutex
 	free    []*Slab
-	lent    int
-	waiting []Waker
-	// parked counts the slabs held for receives, which may wait for ever.
-	parked atomic.Int64
+	lent    loans
+	waiting []waiter
 }
 
 // PoolFor returns the pool through which a route's bytes bounce.
@@ -63,28 +86,43 @@ func (s *Site) PoolFor(taken dmaplan.Route) *Pool {
 // Slabs returns the most slabs that the pool can have.
 func (p *Pool) Slabs() int { return p.limit }
 
-// take lends a slab. A borrower that holds none may have the last one, and if
-// it gets nil it is woken later. Others leave a quarter of the pool alone, so
-// that slow drives cannot hold all of it.
-func (p *Pool) take(holds int, borrower Waker) (*Slab, error) {
+// count adds a slab to some loans, unless that would be too many.
+func (p *Pool) count(lent *loans, hold Hold) bool {
+	wire := max(p.limit-1, LeastForNIC)
+	most := loans{Local: p.limit, Wire: wire, Matched: wire - 1, Unmatched: min(wire-2, p.limit*3/4)}
+	for h := range hold + 1 {
+		if lent[h] >= most[h] {
+			return false
+		}
+	}
+	for h := range hold + 1 {
+		lent[h]++
+	}
+	return true
+}
+
+// take lends a slab to a borrower that has so many already. One that has none
+// is served in turn, and if it gets nil it is woken later; but nobody queues for
+// an Unmatched slab. Others leave a quarter of the pool alone, so that slow
+// drives cannot hold all of it, and half if they are Unmatched.
+func (p *Pool) take(has int, hold Hold, borrower Waker) (*Slab, error) {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
-	left := p.limit - p.lent
-	if holds > 0 && (holds >= p.perShare || left <= p.limit/4 || len(p.waiting) > 0) {
+	promised, turn := p.lent, 0
+	for ; turn < len(p.waiting) && p.waiting[turn].Waker != borrower; turn++ {
+		p.count(&promised, p.waiting[turn].hold)
+	}
+	if has > 0 && (has >= p.perShare || promised != p.lent || p.limit-p.lent[Local] <= p.limit/4 ||
+		hold == Unmatched && p.lent[Unmatched] >= p.limit/2) {
 		return nil, nil
 	}
-	turn := slices.Index(p.waiting, borrower)
-	ahead := turn
-	if turn < 0 {
-		ahead = len(p.waiting)
-	}
-	if left <= ahead {
-		if turn < 0 {
-			p.waiting = append(p.waiting, borrower)
+	if !p.count(&promised, hold) {
+		if has == 0 && hold != Unmatched && turn == len(p.waiting) {
+			p.waiting = append(p.waiting, waiter{borrower, hold})
 		}
 		return nil, nil
 	}
-	if turn >= 0 {
+	if turn < len(p.waiting) {
 		p.waiting = slices.Delete(p.waiting, turn, turn+1)
 	}
 	if len(p.free) == 0 {
@@ -96,16 +134,16 @@ func (p *Pool) take(holds int, borrower Waker) (*Slab, error) {
 	}
 	s := p.free[len(p.free)-1]
 	p.free = p.free[:len(p.free)-1]
-	p.lent++
-	s.used = 0
+	p.count(&p.lent, hold)
+	s.used, s.hold = 0, hold
 	return s, nil
 }
 
-// Borrow waits for one slab, for work outside the queues.
+// Borrow waits for one Local slab, for work outside the queues.
 func (p *Pool) Borrow(ctx context.Context) (*Slab, error) {
 	turn := make(completion.Signal, 1)
 	for {
-		if s, err := p.take(0, turn); s != nil || err != nil {
+		if s, err := p.take(0, Local, turn); s != nil || err != nil {
 			return s, err
 		}
 		select {
@@ -122,7 +160,9 @@ func (p *Pool) Return(s *Slab) {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
 	p.free = append(p.free, s)
-	p.lent--
+	for h := range s.hold + 1 {
+		p.lent[h]--
+	}
 	p.wake()
 }
 
@@ -130,28 +170,28 @@ func (p *Pool) Return(s *Slab) {
 func (p *Pool) Withdraw(borrower Waker) {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
-	p.waiting = slices.DeleteFunc(p.waiting, func(w Waker) bool { return w == borrower })
+	p.waiting = slices.DeleteFunc(p.waiting, func(w waiter) bool { return w.Waker == borrower })
 	p.wake()
 }
 
-// wake tells those whose turn has come.
+// wake tells those whose turn has come. One whose kind has all that it may have holds up nobody.
 func (p *Pool) wake() {
-	for _, w := range p.waiting[:min(len(p.waiting), p.limit-p.lent)] {
-		w.Wake()
+	promised := p.lent
+	for _, w := range p.waiting {
+		if p.count(&promised, w.hold) {
+			w.Wake()
+		}
 	}
 }
 
-// Share is what one queue holds of one pool. Only the queue's owner uses it.
+// Share is what one queue holds of one pool, for one kind of hold. Only the queue's owner uses it.
 type Share struct {
 	Pool *Pool
-	// Parks is set if only a peer decides when the slabs come back.
-	Parks bool
+	Hold Hold
 
 	current *Slab
 	count   int
 }
-
-var errPoolParked = errors.New("posted receives of other connections hold their whole share of the pool; use fewer, or ranges")
 
 // Slabs returns the number of slabs held.
 func (h *Share) Slabs() int { return h.count }
@@ -161,30 +201,13 @@ func (h *Share) Fits(length int64) bool {
 	return h.current != nil && h.current.used+length <= SlabSize
 }
 
-// another takes a further slab. Those that park get half of the pool, or three
-// quarters for their first, so that everything else always has some.
-func (h *Share) another(borrower Waker) (s *Slab, err error) {
-	if !h.Parks {
-		return h.Pool.take(h.count, borrower)
-	}
-	switch parked, limit := h.Pool.parked.Add(1), int64(h.Pool.limit); {
-	case h.count == 0 && parked > limit*3/4:
-		err = errPoolParked
-	case h.count == 0 || parked <= limit/2:
-		s, err = h.Pool.take(h.count, borrower)
-	}
-	if s == nil {
-		h.Pool.parked.Add(-1)
-	}
-	return s, err
-}
-
 // Carve returns room in a slab, or nil if the queue must wait: for one of its
 // own slabs to come free or, if it holds none, to be woken. A queue that then
-// gives up must withdraw from the pool.
+// gives up must withdraw from the pool. An Unmatched share is never woken: its
+// queue has to find the other half of its message, and then use another share.
 func (h *Share) Carve(length int64, borrower Waker) (s *Slab, offset int64, err error) {
 	if !h.Fits(length) {
-		if s, err = h.another(borrower); s == nil {
+		if s, err = h.Pool.take(h.count, h.Hold, borrower); s == nil {
 			return nil, 0, err
 		}
 		h.current = s
@@ -204,8 +227,6 @@ func (h *Share) Release(s *Slab) {
 	if s == h.current {
 		h.current = nil
 	}
-	if h.count--; h.Parks {
-		h.Pool.parked.Add(-1)
-	}
+	h.count--
 	h.Pool.Return(s)
 }

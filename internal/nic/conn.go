@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,26 +13,29 @@ import (
 
 	"github.com/peerlane/peerlane/internal/completion"
 	"github.com/peerlane/peerlane/internal/lifetime"
-	"github.com/peerlane/peerlane/internal/memory"
 	"github.com/peerlane/peerlane/internal/verbs"
-	"github.com/peerlane/peerlane/rdma"
 )
 
 // ErrDisconnected matches the end of a connection, other than by its own Close.
 var ErrDisconnected = errors.New("the RDMA connection has ended")
 
-var errConnClosed = fmt.Errorf("connection: %w", fs.ErrClosed)
+var (
+	errConnClosed   = fmt.Errorf("connection: %w", fs.ErrClosed)
+	errTooManyNotes = fmt.Errorf("%w: more than %d notes were told and not heard", ErrDisconnected, maxNotes)
+	errOffersAhead  = breach("it offers two ranges at once")
+	errRoundsAhead  = breach("it opens a ring without waiting for answers")
+)
 
 const (
 	MaxQueuePairs = 64
 	MaxNote       = 4096
 
 	maxNotes          = 256
-	maxConnDepth      = 4096
+	maxDepth          = 4096
 	defaultQueuePairs = 2
-	defaultConnDepth  = 128
+	defaultDepth      = 128
 	defaultTimeout    = 10 * time.Second
-	leastTimeout      = 4 * beatEvery
+	leastTimeout      = 4 * heartbeatEvery
 )
 
 // ConnOptions override what a connection would choose.
@@ -53,13 +55,13 @@ func (o *ConnOptions) check() error {
 		value, most int
 	}{
 		{"port", o.Port, 255}, {"GID index", *cmp.Or(o.GIDIndex, new(int)), 255}, {"traffic class", o.TrafficClass, 255},
-		{"number of queue pairs", o.QueuePairs, MaxQueuePairs}, {"depth", o.Depth, maxConnDepth},
+		{"number of queue pairs", o.QueuePairs, MaxQueuePairs}, {"depth", o.Depth, maxDepth},
 	} {
 		if field.value < 0 || field.value > field.most {
 			return fmt.Errorf("%w: the %s is %d, not between 0 and %d", fs.ErrInvalid, field.name, field.value, field.most)
 		}
 	}
-	if o.MTU != 0 && !validMTU(o.MTU) {
+	if o.MTU != 0 && !verbs.ValidMTU(o.MTU) {
 		return fmt.Errorf("%w: the MTU is %d, not 256, 512, 1024, 2048 or 4096", fs.ErrInvalid, o.MTU)
 	}
 	if o.Timeout != 0 && o.Timeout < leastTimeout {
@@ -68,153 +70,133 @@ func (o *ConnOptions) check() error {
 	return nil
 }
 
-// Conn is a reliable connection: some queue pairs that work is spread over, one
-// more for the sends and immediates that must keep their order, and the control
-// stream.
-//
-// Requests wait in lines, are cut into pieces as the queues have room, and end
-// when their last piece is retired. Whoever holds the mutex may take a step of
-// this work. Callers that wait do so themselves, which is quickest; the
-// attendant does it while they sleep or are elsewhere.
+// Conn is a reliable connection: a queue of requests, and the control stream beside it.
 type Conn struct {
-	Path       rdma.Path
-	QueuePairs int
+	queue
+	Peer         *Endpoint
+	TrafficClass int
 
-	engine       *Engine
-	control      *control
-	nic          *nic
-	peer         *endpoint
-	trafficClass int
-	rings        connRings
-	pulse        pulse // takePulse's alone
-	maxMessage   int64
-	notify       func()
-	regions      lifetime.Set[*Region]
-
-	// using is held to read by calls that need the NIC outside the mutex.
-	using        sync.RWMutex
-	goroutines   sync.WaitGroup
-	ended        chan struct{}     // closed when err is set
-	deaf         chan struct{}     // closed when the control stream is no longer read
-	kick         completion.Signal // for the attendant
-	notes        chan []byte
-	offers       chan int64
-	sendTurn     completion.Signal
-	receiveTurn  completion.Signal
-	closing      lifetime.Once
-	releaseError error
-
-	mutex       sync.Mutex
-	err         error
-	stopped     bool // the queue pairs are gone and every request has ended
-	completions *verbs.CompletionQueue
-	pairs       []*verbs.QueuePair
-	queues      []queue // each pair's sends, then its receives
-	lines       [lineCount]line
-	stations    []*station
-	slabs       map[*memory.Slab]*slabMemory
-	flying      int // pieces in queues
-	bouncing    int // those with a slab
-	copying     int // those that the GPU is copying
-	outstanding int
-	done, spare errandList
-	news        bool // something has happened that a waiter may want
-	spinners    int
-	sleepers    completion.Sleepers
-	outgoing    *errand // the range being sent
-	totals      completion.Totals
-	polled      [verbs.PostLimit]verbs.Completion
-	work        [verbs.PostLimit]verbs.Work
+	engine      *Engine
+	regions     lifetime.Set[*Region]
+	notes       chan []byte
+	attachments attachments
+	link        linkTest
+	goroutines  sync.WaitGroup
+	closing     lifetime.Once
+	cleanups    lifetime.Cleanups
 }
 
 // Connect makes a connection with the peer at the other end of a stream, which it takes over.
-func (r *Engine) Connect(ctx context.Context, stream net.Conn, o ConnOptions) (*Conn, error) {
+func (e *Engine) Connect(ctx context.Context, stream net.Conn, o ConnOptions) (*Conn, error) {
 	if stream == nil {
 		return nil, fmt.Errorf("%w: no control stream", fs.ErrInvalid)
 	}
-	o.TrafficClass = cmp.Or(o.TrafficClass, r.TrafficClass)
-	c := &Conn{
-		engine: r, control: newControl(stream, max(cmp.Or(o.Timeout, defaultTimeout), leastTimeout)), notify: o.Notify,
-		regions: lifetime.NewSet[*Region](r.Scope), slabs: map[*memory.Slab]*slabMemory{},
-		ended: make(chan struct{}), deaf: make(chan struct{}), kick: make(completion.Signal, 1),
-		notes: make(chan []byte, maxNotes), offers: make(chan int64, 1), sendTurn: make(completion.Signal, 1), receiveTurn: make(completion.Signal, 1),
-		rings: newConnRings(), trafficClass: o.TrafficClass,
+	c := &Conn{engine: e, TrafficClass: cmp.Or(o.TrafficClass, e.TrafficClass), notes: make(chan []byte, maxNotes), attachments: newAttachments()}
+	c.control = newControl(stream, max(cmp.Or(o.Timeout, defaultTimeout), leastTimeout))
+	c.scope, c.ranges, c.worker, c.notify = lifetime.NewScope(), newRanges(), make(completion.Signal, 1), o.Notify
+	c.regions = lifetime.NewSet[*Region](c.scope)
+	// The manager's Close also waits for what follows the handshake.
+	if e.Scope.Enter() == nil {
+		defer e.Scope.Leave()
 	}
-	err := r.Scope.Run(ctx, func(ctx context.Context) error { return c.handshake(ctx, o) })
-	if err != nil {
-		_ = c.release()
+	if err := e.Scope.Run(ctx, func(ctx context.Context) error { return c.handshake(ctx, o) }); err != nil {
+		_ = c.cleanups.Run()
 		c.control.leave(err, c.control.discard())
 		return nil, err
 	}
-	c.goroutines.Go(c.listen)
-	c.goroutines.Go(c.beat)
-	c.goroutines.Go(c.attend)
-	if c.Path.Software {
-		c.goroutines.Go(c.takePulse)
+	readerStopped := make(chan struct{})
+	c.goroutines.Go(func() {
+		defer close(readerStopped)
+		_ = c.end(c.readFrames())
+	})
+	c.goroutines.Go(func() { c.control.leave(c.writeFrames(), readerStopped) })
+	c.goroutines.Go(c.work)
+	if c.Device.Software {
+		c.goroutines.Go(c.testLink)
 	}
-	r.Ledger.Open(c)
-	if err := r.conns.Add(c); err != nil {
+	e.Ledger.Open(c)
+	if err := e.conns.Add(c); err != nil {
 		_ = c.Close()
 		return nil, err
 	}
 	return c, nil
 }
 
-// listen reads the control stream until the peer leaves or fails.
-func (c *Conn) listen() {
-	defer close(c.deaf)
+// readFrames reads the control stream until the peer leaves or fails.
+func (c *Conn) readFrames() error {
 	for {
 		kind, body, err := c.control.read(time.Now().Add(c.control.timeout))
 		if err == nil {
-			err = c.heed(kind, body)
+			err = c.takeFrame(kind, body)
 		}
 		if err != nil {
-			c.end(err)
-			return
+			return err
 		}
 	}
 }
 
-func (c *Conn) heed(kind frameKind, body []byte) error {
+func (c *Conn) takeFrame(kind frameKind, body []byte) error {
 	switch {
-	case kind == frameBeat:
+	case kind == frameHeartbeat:
 		return nil
 	case kind == frameNote && len(body) <= MaxNote:
-		select {
-		case c.notes <- bytes.Clone(body):
-			return nil
-		default:
-			return fmt.Errorf("%w: more than %d notes were told and not heard", ErrDisconnected, maxNotes)
-		}
-	case kind >= frameOffer && kind <= frameArrived && len(body) == 8:
-		return c.heedRange(kind, int64(binary.BigEndian.Uint64(body)))
-	case kind == frameRing:
-		return c.rings.heedRound(body)
-	case kind == frameRingClosed && len(body) == 8:
-		c.rings.heedClosed(int64(binary.BigEndian.Uint64(body)))
+		return deliver(c.notes, bytes.Clone(body), errTooManyNotes)
+	case kind == frameOffer && len(body) == 8 && numberAt(body, 0) >= 0:
+		return deliver(c.ranges.offers, numberAt(body, 0), errOffersAhead)
+	case (kind == frameCredit || kind == frameArrived) && len(body) == 8:
+		return c.update(func() error { return c.ranges.takeAnswer(kind, numberAt(body, 0)) })
+	case kind == frameMatch && len(body) == matchBytes:
+		return c.update(func() error { c.matching.take(body); return nil })
+	case kind == frameRound:
+		return deliver(c.attachments.rounds, bytes.Clone(body), errRoundsAhead)
+	case kind == frameDetached && len(body) == 8:
+		c.attachments.takeDetached(numberAt(body, 0))
 		return nil
 	}
 	return breach("a frame of kind %d and %d bytes", kind, len(body))
 }
 
-// beat shows the peer that this end lives, and in the end takes its leave.
-func (c *Conn) beat() {
-	ticker := time.NewTicker(beatEvery)
+// deliver passes a frame's contents on. The reader waits for no caller.
+func deliver[T any](to chan<- T, contents T, full error) error {
+	select {
+	case to <- contents:
+		return nil
+	default:
+		return full
+	}
+}
+
+// writeFrames sends heartbeats and what the queue has to say. When the
+// connection has ended, it returns what the peer is to be told of that.
+func (c *Conn) writeFrames() error {
+	ticker := time.NewTicker(heartbeatEvery)
 	defer ticker.Stop()
 	for {
 		select {
 		case <-ticker.C:
-			// A stream that cannot be written soon cannot be read, or the peer gives up.
-			_ = c.control.write(frameBeat, nil)
-		case <-c.ended:
-			cause := c.Err()
-			if cause == errConnClosed || cause == errPeerClosed {
-				cause = nil
+			_ = c.written(c.control.write(frameHeartbeat, nil))
+		case <-c.control.queued:
+			_ = c.written(c.control.flush())
+		case <-c.scope.Done():
+			if cause := c.Err(); cause != errConnClosed && cause != errPeerClosed {
+				return cause
 			}
-			c.control.leave(cause, c.deaf)
-			return
+			return nil
 		}
 	}
+}
+
+// written ends the connection if a frame could not be written. What the peer said
+// before it left explains that best, so the reader has a moment to find it.
+func (c *Conn) written(err error) error {
+	if err == nil {
+		return nil
+	}
+	select {
+	case <-c.scope.Done():
+	case <-time.After(parting):
+	}
+	return c.end(err)
 }
 
 // Tell sends a note.
@@ -225,60 +207,44 @@ func (c *Conn) Tell(ctx context.Context, note []byte) error {
 	if err := cmp.Or(ctx.Err(), c.Err()); err != nil {
 		return err
 	}
-	return c.said(c.control.write(frameNote, note))
-}
-
-// said ends the connection if a frame could not be written. What the peer said
-// before it left explains that best, so the reader has a moment to find it.
-func (c *Conn) said(err error) error {
-	if err == nil {
-		return nil
-	}
-	select {
-	case <-c.ended:
-	case <-time.After(parting):
-	}
-	return c.end(err)
+	return c.written(c.control.write(frameNote, note))
 }
 
 // Hear waits for a note.
 func (c *Conn) Hear(ctx context.Context) ([]byte, error) {
-	var note []byte
-	select {
-	case note = <-c.notes:
-	case <-ctx.Done():
-		select {
-		case note = <-c.notes:
-		default:
-			return nil, ctx.Err()
-		}
-	case <-c.ended:
-		select {
-		case note = <-c.notes:
-		default:
-			return nil, c.Err()
-		}
+	note, err := receive(ctx, c, c.notes)
+	if err != nil {
+		return nil, err
 	}
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
-	c.soilExposed()
-	return note, c.flush()
+	c.sites.markExposed()
+	return note, c.sites.flush()
 }
 
-// Err returns why the connection has ended, or nil.
-func (c *Conn) Err() error {
-	c.mutex.Lock()
-	defer c.mutex.Unlock()
-	return c.err
+// receive waits for what the reader delivers. What has come is taken even if ctx or the connection has ended.
+func receive[T any](ctx context.Context, c *Conn, from <-chan T) (contents T, err error) {
+	select {
+	case contents = <-from:
+		return contents, nil
+	case <-ctx.Done():
+	case <-c.scope.Done():
+	}
+	select {
+	case contents = <-from:
+		return contents, nil
+	default:
+		return contents, cmp.Or(ctx.Err(), c.Err())
+	}
 }
 
-// end stops the connection, and returns the first cause that there was.
-func (c *Conn) end(cause error) error {
-	c.mutex.Lock()
-	defer c.mutex.Unlock()
-	c.fail(cause)
-	c.step()
-	return c.err
+// run calls do with a context that also ends with the connection. Close waits for it.
+func (c *Conn) run(ctx context.Context, do func(context.Context) error) error {
+	err := c.scope.Run(ctx, do)
+	if errors.Is(err, fs.ErrClosed) {
+		return cmp.Or(c.Err(), err)
+	}
+	return err
 }
 
 // Close ends the connection and releases all that it has.
@@ -287,36 +253,10 @@ func (c *Conn) Close() error {
 		defer c.engine.conns.Remove(c)
 		defer c.engine.Ledger.Retire(c)
 		_ = c.end(errConnClosed)
-		// A beat may be stuck in a stream that nobody reads.
+		// The writer may be stuck in a stream that nobody reads.
 		defer time.AfterFunc(parting, func() { c.control.Close() }).Stop()
 		c.goroutines.Wait()
-		c.using.Lock()
-		defer c.using.Unlock()
-		return c.release()
+		c.scope.Wait()
+		return c.cleanups.Run()
 	})
-}
-
-// AddTotals makes the connection a [completion.Source].
-func (c *Conn) AddTotals(to *completion.Totals) {
-	c.mutex.Lock()
-	defer c.mutex.Unlock()
-	to.Add(&c.totals)
-}
-
-// release frees whatever has been made, once no request is left.
-func (c *Conn) release() error {
-	c.mutex.Lock()
-	c.closePairs()
-	errs := []error{c.releaseError, c.closeStations(), c.pulse.close()}
-	c.mutex.Unlock()
-	for _, g := range c.regions.Members(nil) {
-		errs = append(errs, g.close())
-	}
-	if c.completions != nil {
-		errs = append(errs, c.completions.Close())
-	}
-	if c.nic != nil {
-		errs = append(errs, c.nic.close())
-	}
-	return errors.Join(errs...)
 }

@@ -12,6 +12,8 @@ import (
 	"sync"
 	"time"
 	"unicode"
+
+	"github.com/peerlane/peerlane/internal/completion"
 )
 
 // A frame on the control stream is the magic, a byte each for the version and
@@ -26,21 +28,22 @@ const (
 type frameKind uint8
 
 const (
-	frameHello      frameKind = iota + 1 // JSON: the endpoints on offer
-	framePairs                           // JSON: the queue pairs' numbers
-	frameReady                           // they are connected
-	frameBye                             // text: why the connection ends; empty if it was just closed
-	frameBeat                            // the sender is alive
-	frameNote                            // the caller's bytes
-	frameOffer                           // number: a range of so many bytes is coming
-	frameCredit                          // number: so many of its chunks may be sent, in all
-	frameArrived                         // number: so many bytes, the whole range, have arrived
-	frameRing                            // JSON: one round of opening a ring
-	frameRingClosed                      // number: the sender has closed its end of that ring, counting from 0
+	frameHello     frameKind = iota + 1 // JSON: the endpoints on offer
+	framePairs                          // JSON: the queue pairs' numbers
+	frameReady                          // they are connected
+	frameBye                            // text: why the connection ends; empty if it was just closed
+	frameHeartbeat                      // the sender is alive
+	frameNote                           // the caller's bytes
+	frameOffer                          // number: a range of so many bytes is coming
+	frameCredit                         // number: so many of its chunks may be sent, in all
+	frameArrived                        // number: so many bytes, the whole range, have arrived
+	frameRound                          // JSON: one round of opening an attachment
+	frameDetached                       // number: the sender has closed its end of that attachment, counting from 0
+	frameMatch                          // four numbers: the sender's counts of sends, then of receives
 )
 
 const (
-	beatEvery = 500 * time.Millisecond
+	heartbeatEvery = 500 * time.Millisecond
 	// parting bounds the wait for the peer to take our last frame.
 	parting = time.Second
 )
@@ -56,29 +59,58 @@ type control struct {
 	net.Conn
 	timeout time.Duration
 	reader  *bufio.Reader
+	queued  completion.Signal // for the goroutine that flushes
+
+	mutex   sync.Mutex
+	pending []byte
 
 	writing sync.Mutex
-	frame   []byte
+	frames  []byte // being written
+	err     error  // of the first write that failed
 }
 
 func newControl(stream net.Conn, timeout time.Duration) *control {
-	return &control{Conn: stream, timeout: timeout, reader: bufio.NewReaderSize(stream, frameHeader+maxFrame)}
+	return &control{Conn: stream, timeout: timeout, reader: bufio.NewReaderSize(stream, frameHeader+maxFrame), queued: make(completion.Signal, 1)}
 }
 
+func (c *control) append(kind frameKind, body []byte) {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	c.pending = append(append(c.pending, frameMagic...), frameVersion, byte(kind))
+	c.pending = append(binary.BigEndian.AppendUint16(c.pending, uint16(len(body))), body...)
+}
+
+// post has a frame of numbers sent soon. It never waits for the stream.
+func (c *control) post(kind frameKind, numbers ...int64) {
+	body := make([]byte, 0, matchBytes)
+	for _, n := range numbers {
+		body = binary.BigEndian.AppendUint64(body, uint64(n))
+	}
+	c.append(kind, body)
+	c.queued.Wake()
+}
+
+func numberAt(body []byte, index int) int64 { return int64(binary.BigEndian.Uint64(body[8*index:])) }
+
+// write sends a frame, after those that were posted.
 func (c *control) write(kind frameKind, body []byte) error {
+	c.append(kind, body)
+	return c.flush()
+}
+
+// flush returns once the stream has every frame so far.
+func (c *control) flush() error {
 	c.writing.Lock()
 	defer c.writing.Unlock()
-	c.frame = append(append(c.frame[:0], frameMagic...), frameVersion, byte(kind))
-	c.frame = append(binary.BigEndian.AppendUint16(c.frame, uint16(len(body))), body...)
-	_ = c.SetWriteDeadline(time.Now().Add(c.timeout))
-	_, err := c.Write(c.frame)
-	return c.explain(err)
-}
-
-func (c *control) writeNumber(kind frameKind, n int64) error {
-	var body [8]byte
-	binary.BigEndian.PutUint64(body[:], uint64(n))
-	return c.write(kind, body[:])
+	c.mutex.Lock()
+	c.frames, c.pending = c.pending, c.frames[:0]
+	c.mutex.Unlock()
+	if len(c.frames) > 0 && c.err == nil {
+		_ = c.SetWriteDeadline(time.Now().Add(c.timeout))
+		_, err := c.Write(c.frames)
+		c.err = c.explain(err)
+	}
+	return c.err
 }
 
 // read returns the next frame, whose body lasts until the one after. A bye is an error.
@@ -109,12 +141,12 @@ func (c *control) read(deadline time.Time) (frameKind, []byte, error) {
 	case length == 0:
 		return 0, nil, errPeerClosed
 	default:
-		return 0, nil, fmt.Errorf("%w: the peer says: %s", ErrDisconnected, printable(body))
+		return 0, nil, fmt.Errorf("%w: the peer says: %s", ErrDisconnected, Printable(body))
 	}
 }
 
-// printable keeps a peer's text short, and from steering a terminal.
-func printable(text []byte) string {
+// Printable keeps a peer's text short, and from steering a terminal.
+func Printable(text []byte) string {
 	return strings.Map(func(r rune) rune {
 		if unicode.IsPrint(r) {
 			return r
@@ -143,7 +175,7 @@ func (c *control) leave(cause error, readerStopped <-chan struct{}) {
 	defer time.AfterFunc(parting, func() { c.Close() }).Stop()
 	var text string
 	if cause != nil {
-		text = printable([]byte(strings.TrimPrefix(cause.Error(), ErrDisconnected.Error()+": ")))
+		text = Printable([]byte(strings.TrimPrefix(cause.Error(), ErrDisconnected.Error()+": ")))
 	}
 	_ = c.write(frameBye, []byte(text))
 	<-readerStopped

@@ -15,8 +15,6 @@ import (
 
 const (
 	maxEndpoints = 64
-	// Packet and queue pair numbers have 24 bits.
-	numberLimit = 1 << 24
 	// minMessage is the least limit that a peer's NIC is believed to have.
 	minMessage = 64 << 10
 )
@@ -25,8 +23,10 @@ const (
 type hello struct {
 	// Draw decides whose list comes first.
 	Draw       uint64     `json:"draw"`
-	Endpoints  []endpoint `json:"endpoints"`
+	Endpoints  []Endpoint `json:"endpoints"`
 	QueuePairs int        `json:"queue_pairs"`
+	// Matches says that the end knows frameMatch.
+	Matches bool `json:"matches"`
 }
 
 func (h *hello) check() error {
@@ -35,30 +35,27 @@ func (h *hello) check() error {
 	}
 	for _, e := range h.Endpoints {
 		if !e.GID.IsValid() || e.GID.IsUnspecified() || e.GID.IsMulticast() || e.GID.Zone() != "" || e.GID.Is4In6() ||
-			!e.Ethernet && (e.LID == 0 || e.LID >= 0xc000) {
+			!e.Ethernet && !verbs.ValidLID(e.LID) {
 			return breach("it offers an address that no port can have")
 		}
-		if !validMTU(e.MTU) || e.MaxMessage < minMessage || e.Rank < 0 || e.Rank > maxEndpoints {
+		if !verbs.ValidMTU(e.MTU) || e.MaxMessage < minMessage || e.Rank < 0 || e.Rank > maxEndpoints {
 			return breach("it offers an MTU of %d, messages of %d bytes and rank %d", e.MTU, e.MaxMessage, e.Rank)
 		}
 	}
 	return nil
 }
 
-func validMTU(mtu int) bool { return mtu >= 256 && mtu <= 4096 && mtu&(mtu-1) == 0 }
-
-// pairs is each end's second frame.
-type pairs struct {
+// pairNumbers is each end's second frame.
+type pairNumbers struct {
 	Numbers []uint32 `json:"numbers"`
 	PSN     uint32   `json:"psn"`
 	// Reads is how many reads each queue pair can serve at once.
 	Reads int `json:"reads"`
 }
 
-func (p *pairs) check(count int) error {
-	// Numbers 0 and 1 belong to the fabric's management.
-	if len(p.Numbers) != count || p.PSN >= numberLimit || p.Reads < 0 || p.Reads > verbs.MaxReads ||
-		slices.ContainsFunc(p.Numbers, func(n uint32) bool { return n < 2 || n >= numberLimit }) {
+func (p *pairNumbers) check(count int) error {
+	if len(p.Numbers) != count || p.PSN >= verbs.NumberLimit || p.Reads < 0 || p.Reads > verbs.MaxReads ||
+		slices.ContainsFunc(p.Numbers, func(n uint32) bool { return !verbs.ValidPairNumber(n) }) {
 		return breach("it describes %d queue pairs, and not the %d agreed, or gives them impossible numbers", len(p.Numbers), count)
 	}
 	return nil
@@ -81,31 +78,38 @@ func (c *control) exchange(deadline time.Time, kind frameKind, ours, theirs any)
 		return breach("frame %d came in place of frame %d", got, kind)
 	}
 	if err := json.Unmarshal(answer, theirs); err != nil {
-		return breach("%s", printable([]byte(err.Error())))
+		return breach("%s", Printable([]byte(err.Error())))
 	}
 	return <-written
 }
 
-// greet agrees on each end's endpoint, and on the number of queue pairs.
-func (c *control) greet(deadline time.Time, ends []endpoint, queuePairs int) (own, peer *endpoint, agreed int, err error) {
-	ours := hello{Draw: rand.Uint64(), Endpoints: ends[:min(len(ends), maxEndpoints)], QueuePairs: queuePairs}
+// terms are what the ends agree on.
+type terms struct {
+	own, peer  *Endpoint
+	queuePairs int
+	matches    bool
+}
+
+func (c *control) greet(deadline time.Time, ends []Endpoint, queuePairs int) (t terms, err error) {
+	ours := hello{Draw: rand.Uint64(), Endpoints: ends[:min(len(ends), maxEndpoints)], QueuePairs: queuePairs, Matches: true}
 	var theirs hello
 	if err := c.exchange(deadline, frameHello, &ours, &theirs); err != nil {
-		return nil, nil, 0, err
+		return t, err
 	}
 	if err := theirs.check(); err != nil {
-		return nil, nil, 0, err
+		return t, err
 	}
 	switch cmp.Compare(ours.Draw, theirs.Draw) {
 	case -1:
-		own, peer, err = match(ours.Endpoints, theirs.Endpoints)
+		t.own, t.peer, err = choosePair(ours.Endpoints, theirs.Endpoints)
 	case 1:
-		peer, own, err = match(theirs.Endpoints, ours.Endpoints)
+		t.peer, t.own, err = choosePair(theirs.Endpoints, ours.Endpoints)
 	default:
 		err = breach("it echoes what it is sent")
 	}
-	agreed = min(cmp.Or(queuePairs, theirs.QueuePairs), cmp.Or(theirs.QueuePairs, queuePairs))
-	return own, peer, cmp.Or(agreed, defaultQueuePairs), err
+	agreed := min(cmp.Or(queuePairs, theirs.QueuePairs), cmp.Or(theirs.QueuePairs, queuePairs))
+	t.queuePairs, t.matches = cmp.Or(agreed, defaultQueuePairs), theirs.Matches
+	return t, err
 }
 
 // handshake makes the connection's queue pairs and joins them to the peer's.
@@ -122,47 +126,51 @@ func (c *Conn) handshake(ctx context.Context, o ConnOptions) (err error) {
 		return err
 	}
 	deadline := time.Now().Add(c.control.timeout)
-	own, peer, count, err := c.control.greet(deadline, ends, o.QueuePairs)
+	t, err := c.control.greet(deadline, ends, o.QueuePairs)
 	if err != nil {
 		return err
 	}
-	own.MTU, c.peer = min(own.MTU, peer.MTU), peer
-	c.Path, c.QueuePairs, c.maxMessage = own.Path, count, min(own.MaxMessage, peer.MaxMessage, 1<<30)
-	if c.nic, err = openNIC(c.engine, own, nil); err != nil {
+	own := *t.own
+	own.MTU, own.MaxMessage, own.Global = min(own.MTU, t.peer.MTU), min(own.MaxMessage, t.peer.MaxMessage, 1<<30), own.Global || t.peer.Global
+	c.Peer, c.matching.enabled = t.peer, t.matches
+	if c.Device, err = c.engine.Open(own); err != nil {
 		return err
 	}
-	if err := c.makeQueues(cmp.Or(o.Depth, defaultConnDepth)); err != nil {
+	c.cleanups.Add(c.Device.Close, c.regions.Close, c.queue.close)
+	if err := c.pairs.open(c.Device, t.queuePairs, cmp.Or(o.Depth, defaultDepth), c.worker); err != nil {
 		return err
 	}
-
-	all := slices.Clone(c.pairs)
-	if own.Software || peer.Software {
-		if err := c.pulse.open(c.nic); err != nil {
+	all := slices.Clone(c.pairs.all)
+	if own.Software || t.peer.Software {
+		if err := c.link.open(c.Device, &c.cleanups); err != nil {
 			return err
 		}
-		all = append(all, c.pulse.pair)
+		all = append(all, c.link.pair)
 	}
+	return c.join(deadline, all)
+}
 
-	ours := pairs{PSN: rand.Uint32N(numberLimit), Reads: c.nic.device.ReadsIn}
+// join connects queue pairs to the peer's. Any after the queue's own is the link test's.
+func (c *Conn) join(deadline time.Time, all []*verbs.QueuePair) error {
+	ours := pairNumbers{PSN: rand.Uint32N(verbs.NumberLimit), Reads: c.Device.Verbs.ReadsIn}
 	for _, p := range all {
 		ours.Numbers = append(ours.Numbers, p.Number)
 	}
-	var theirs pairs
+	var theirs pairNumbers
 	if err := c.control.exchange(deadline, framePairs, &ours, &theirs); err != nil {
 		return err
 	}
 	if err := theirs.check(len(all)); err != nil {
 		return err
 	}
-	link := c.nic.linkTo(peer)
-	link.TrafficClass, link.OwnPSN, link.PeerPSN, link.ReadsOut = o.TrafficClass, ours.PSN, theirs.PSN, min(link.ReadsOut, theirs.Reads)
+	link := c.Device.LinkTo(c.Peer.GID, c.Peer.LID)
+	link.TrafficClass, link.OwnPSN, link.PeerPSN, link.ReadsOut = c.TrafficClass, ours.PSN, theirs.PSN, min(link.ReadsOut, theirs.Reads)
 	for i, p := range all {
-		link := link
-		if p != c.pulse.pair {
-			link.Retries = verbs.MaxRetries
+		if i == len(c.pairs.all) {
+			link.Retries = limitedRetries
 		}
 		if err := p.Connect(link, theirs.Numbers[i]); err != nil {
-			return fmt.Errorf("%s: %w", own.NIC, err)
+			return fmt.Errorf("%s: %w", c.Device.NIC, err)
 		}
 	}
 	return c.control.exchange(deadline, frameReady, struct{}{}, &struct{}{})

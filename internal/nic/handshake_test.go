@@ -16,28 +16,24 @@ import (
 
 // Two rails are equally good, and each end lists a different one first.
 func TestBothEndsAgree(t *testing.T) {
-	lists := [2][]endpoint{
+	lists := [2][]Endpoint{
 		endsOf(t, "", ConnOptions{}, roce("a", 1, 4096, "192.0.2.1/24"), roce("b", 1, 4096, "198.51.100.1/24")),
 		endsOf(t, "", ConnOptions{}, roce("c", 1, 1024, "198.51.100.2/24"), roce("d", 1, 1024, "192.0.2.2/24")),
 	}
 	for _, c := range [][3]int{{0, 0, 2}, {0, 8, 8}, {8, 0, 8}, {3, 5, 3}, {5, 3, 3}, {1, 64, 1}} {
 		left, right := net.Pipe()
-		type choice struct {
-			own, peer *endpoint
-			count     int
-		}
-		choices := make(chan choice)
+		choices := make(chan terms)
 		for i, stream := range []net.Conn{left, right} {
 			go func() {
-				own, peer, count, err := newControl(stream, time.Minute).greet(time.Now().Add(time.Minute), lists[i], c[i])
+				agreed, err := newControl(stream, time.Minute).greet(time.Now().Add(time.Minute), lists[i], c[i])
 				if err != nil {
 					t.Error(err)
-					own, peer = &endpoint{}, &endpoint{}
+					agreed.own, agreed.peer = &Endpoint{}, &Endpoint{}
 				}
-				choices <- choice{own, peer, count}
+				choices <- agreed
 			}()
 		}
-		if x, y := <-choices, <-choices; x.own.Path != y.peer.Path || x.peer.Path != y.own.Path || x.count != c[2] || y.count != c[2] {
+		if x, y := <-choices, <-choices; x.own.Path != y.peer.Path || x.peer.Path != y.own.Path || x.queuePairs != c[2] || y.queuePairs != c[2] {
 			t.Errorf("%v: %v and %v", c, x, y)
 		}
 	}
@@ -49,7 +45,7 @@ func TestHandshakeDistrustsThePeer(t *testing.T) {
 		return string(binary.BigEndian.AppendUint16(append([]byte(frameMagic), byte(version), byte(kind)), uint16(len(body)))) + body
 	}
 	offer := func(change func(*hello)) string {
-		h := hello{Endpoints: []endpoint{ends[0]}}
+		h := hello{Endpoints: []Endpoint{ends[0]}}
 		change(&h)
 		body, _ := json.Marshal(h)
 		return frame(1, frameHello, string(body))
@@ -81,13 +77,13 @@ func TestHandshakeDistrustsThePeer(t *testing.T) {
 		if c[1] == "has not answered" {
 			patience = 20 * time.Millisecond
 		}
-		_, _, _, err := newControl(ours, patience).greet(time.Now().Add(patience), ends, 0)
+		_, err := newControl(ours, patience).greet(time.Now().Add(patience), ends, 0)
 		if !errors.Is(err, ErrDisconnected) || !strings.Contains(err.Error(), c[1]) {
 			t.Errorf("%q: %v, want %q", c[0], err, c[1])
 		}
 		ours.Close()
 	}
-	for _, p := range []pairs{{Numbers: []uint32{5}}, {Numbers: []uint32{5, 1}}, {Numbers: []uint32{5, 1 << 24}}, {Numbers: []uint32{5, 6}, Reads: 999}} {
+	for _, p := range []pairNumbers{{Numbers: []uint32{5}}, {Numbers: []uint32{5, 1}}, {Numbers: []uint32{5, 1 << 24}}, {Numbers: []uint32{5, 6}, Reads: 999}} {
 		if p.check(2) == nil {
 			t.Errorf("%+v was accepted", p)
 		}

@@ -44,172 +44,128 @@ type Delivery struct {
 	Immediate    uint32
 }
 
-// errand is a message or a range on its way.
-type errand struct {
+// request is a message or a range on its way.
+type request struct {
 	Message
 	result    Delivery
 	submitted time.Duration
-	next      *errand
 
-	cut     int64 // bytes that have become pieces
-	pieces  int64 // made so far
-	flying  int   // pieces not yet retired
-	waiting bool  // it is in a line
-	held    bool  // it has a reference to its region
-
-	// A range is sent as chunks, each on the credit of a receive that the peer has posted.
-	ranged   bool
-	credit   int64
-	finished bool
-	arrived  bool // the peer says that it has everything
-}
-
-type errandList struct{ first, last *errand }
-
-func (l *errandList) push(e *errand) {
-	if e.next = nil; l.first == nil {
-		l.first = e
-	} else {
-		l.last.next = e
-	}
-	l.last = e
-}
-
-func (l *errandList) pop() *errand {
-	e := l.first
-	l.first = e.next
-	return e
-}
-
-// check refuses a request that is wrong by itself.
-func (c *Conn) check(e *errand) error {
-	var size int64
-	limit := c.maxMessage
-	if g := e.Region; g != nil {
-		if g.conn != c {
-			return fmt.Errorf("%w: the region belongs to another connection", fs.ErrInvalid)
-		}
-		if size = g.Length; g.mr == nil {
-			limit = min(limit, memory.SlabSize)
-		}
-	}
-	switch {
-	case e.Op < OpRead || e.Op > OpReceive:
-		return fmt.Errorf("%w: operation %d", fs.ErrInvalid, e.Op)
-	case e.Offset < 0 || e.Length < 0 || e.Offset > size || e.Length > size-e.Offset:
-		return fmt.Errorf("%w: %d bytes at offset %d of a region of %d", fs.ErrInvalid, e.Length, e.Offset, size)
-	case e.Op < OpSend && (e.RemoteOffset < 0 || e.RemoteOffset > e.Remote.Length || e.Length > e.Remote.Length-e.RemoteOffset):
-		return fmt.Errorf("%w: %d bytes at offset %d of a remote region of %d", fs.ErrInvalid, e.Length, e.RemoteOffset, e.Remote.Length)
-	case e.Op < OpSend || e.ranged || e.Length <= limit:
-	case e.Op == OpReceive && limit == c.maxMessage:
-		e.Length = limit // no send is longer
-	default:
-		return fmt.Errorf("%w: one send or receive holds at most %d bytes here, not %d; move it as a range", fs.ErrInvalid, limit, e.Length)
-	}
-	return nil
-}
-
-// checked is what one call has already made sure of.
-type checked struct {
-	region *Region
-	waits  memory.Waits
-}
-
-// admit readies a request: its region is held, current, and free of earlier GPU work.
-func (c *Conn) admit(e *errand, done *checked) error {
-	e.result.Tag, e.result.Op = e.Tag, e.Op
-	g := e.Region
-	if err := c.check(e); err != nil || g == nil {
-		return err
-	}
-	if e.held = !g.closing.Begun() && g.refs.Take(); !e.held {
-		return errRegionClosed
-	}
-	if g != done.region && !g.current() {
-		return errRegionStale
-	}
-	done.region = g
-	e.result.Tally.StepDown, e.result.Tally.Remark = g.stepDown(), g.remark
-	return done.waits.Await(g.backing, e.Stream)
+	planned, chunks int64 // the bytes that are in chunks, and the number of those
+	active          int   // chunks not yet retired
+	waiting         bool  // it is in a backlog
+	held            bool  // it has a reference to its region
+	rangeState
 }
 
 // Post starts count requests, each of which gets exactly one completion.
-func (c *Conn) Post(count int, message func(int, *Message)) error {
+func (c *Conn) Post(count int, fill func(int, *Message)) error {
 	now := completion.Now()
-	c.using.RLock()
-	defer c.using.RUnlock()
-	var errands errandList
+	if c.scope.Enter() != nil {
+		return c.Err()
+	}
+	defer c.scope.Leave()
 	c.mutex.Lock()
-	if err := c.err; err != nil {
-		c.mutex.Unlock()
-		return err
+	var requests []*request
+	if c.spareLists.Len() > 0 {
+		requests = c.spareLists.Pop()
 	}
-	c.outstanding += count
-	for range count {
-		if c.spare.first == nil {
-			c.spare.push(new(errand))
-		}
-		errands.push(c.spare.pop())
-	}
+	requests = c.completions.Open(requests[:0], count)
 	c.mutex.Unlock()
 
 	// Waiting for the GPU takes time, so it is done without the mutex.
-	var done checked
-	for i, e := 0, errands.first; e != nil; i, e = i+1, e.next {
-		message(i, &e.Message)
-		e.submitted = now
-		e.result.Err = c.admit(e, &done)
+	var call call
+	for i, r := range requests {
+		fill(i, &r.Message)
+		r.submitted = now
+		r.result.Err = c.admit(r, &call)
 	}
 
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
-	for errands.first != nil {
-		c.enqueue(errands.pop())
+	for _, r := range requests {
+		c.enqueue(r)
 	}
-	c.issue()
+	c.spareLists.Push(requests)
+	c.fill()
 	c.publish()
 	c.handOver()
 	return nil
 }
 
-// finish ends a request that has no piece left.
-func (c *Conn) finish(e *errand, now time.Duration) {
-	if e.held {
-		if err := e.Region.release(); err != nil {
-			c.releaseError = err
-		}
-	}
-	e.result.Latency, e.finished, c.news = now-e.submitted, true, true
-	if !e.ranged {
-		c.totals.Record(!e.Op.inward(), &e.result.Completion)
-		c.done.push(e)
-	}
+// call is what one call has already made sure of.
+type call struct {
+	current *Region
+	waits   memory.Waits
 }
 
-// Collect hands over up to room completions, and with wait, waits for the first.
-func (c *Conn) Collect(ctx context.Context, wait bool, room int, deliver func(int, *Delivery)) (n int, err error) {
+// admit readies a request: its region is held, current, and free of earlier GPU work.
+func (c *Conn) admit(r *request, call *call) error {
+	r.result.Tag, r.result.Op = r.Tag, r.Op
+	region := r.Region
+	if err := c.check(r); err != nil || region == nil {
+		return err
+	}
+	if r.held = !region.closing.Begun() && region.refs.Take(); !r.held {
+		return errRegionClosed
+	}
+	if region != call.current && !region.current() {
+		return errRegionStale
+	}
+	call.current = region
+	r.result.Tally.StepDown, r.result.Tally.Remark = region.stepDown(), region.remark
+	return call.waits.Await(region.Backing, r.Stream)
+}
+
+// check refuses a request that is wrong by itself.
+func (c *Conn) check(r *request) error {
+	var size int64
+	limit := c.Device.MaxMessage
+	if region := r.Region; region != nil {
+		if region.conn != c {
+			return fmt.Errorf("%w: the region belongs to another connection", fs.ErrInvalid)
+		}
+		if size = region.Length; region.Memory == nil {
+			limit = min(limit, memory.SlabSize)
+		}
+	}
+	switch {
+	case r.Op < OpRead || r.Op > OpReceive:
+		return fmt.Errorf("%w: operation %d", fs.ErrInvalid, r.Op)
+	case r.Offset < 0 || r.Length < 0 || r.Offset > size || r.Length > size-r.Offset:
+		return fmt.Errorf("%w: %d bytes at offset %d of a region of %d", fs.ErrInvalid, r.Length, r.Offset, size)
+	case r.Op < OpSend && (r.RemoteOffset < 0 || r.RemoteOffset > r.Remote.Length || r.Length > r.Remote.Length-r.RemoteOffset):
+		return fmt.Errorf("%w: %d bytes at offset %d of a remote region of %d", fs.ErrInvalid, r.Length, r.RemoteOffset, r.Remote.Length)
+	case r.Op < OpSend || r.ranged || r.Length <= limit:
+	case r.Op == OpReceive && limit == c.Device.MaxMessage:
+		r.Length = limit // no send is longer
+	default:
+		return fmt.Errorf("%w: one send or receive holds at most %d bytes here, not %d; move it as a range", fs.ErrInvalid, limit, r.Length)
+	}
+	return nil
+}
+
+// Collect passes up to limit completions to each. With wait it waits for one, unless no request is outstanding.
+func (c *Conn) Collect(ctx context.Context, wait bool, limit int, each func(int, *Delivery)) (n int, err error) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
-	if wait && room > 0 {
-		err = c.await(ctx, func() bool { return c.done.first != nil || c.outstanding == 0 })
-	} else if c.done.first == nil {
+	if wait && limit > 0 {
+		err = c.await(ctx, func() bool { return !c.completions.Pending() })
+	} else if !c.completions.Ready() {
 		c.step()
 	}
-	for ; n < room && c.done.first != nil; n++ {
-		e := c.done.pop()
-		deliver(n, &e.result)
-		*e = errand{}
-		c.spare.push(e)
-	}
-	if c.outstanding -= n; n > 0 && c.outstanding == 0 {
-		c.sleepers.Wake()
-	}
-	return n, err
+	return c.completions.Collect(limit, func(i int, r *request) { each(i, &r.result) }), err
 }
 
 // Outstanding returns the number of requests whose completion has not been collected.
 func (c *Conn) Outstanding() int {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
-	return c.outstanding
+	return c.completions.Outstanding()
+}
+
+// AddTotals makes the connection a [completion.Source].
+func (c *Conn) AddTotals(to *completion.Totals) {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	to.Add(&c.completions.Totals)
 }

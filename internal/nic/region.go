@@ -29,10 +29,9 @@ type RegionOptions struct {
 	Buffer         *memory.Buffer
 	Offset, Length int64
 	Access         Access
-
-	// ring asks for memory that the NIC reaches directly, at the lowest address
+	// Ring asks for memory that the NIC reaches directly, at the lowest address
 	// that it can have. It waits for no GPU work, which may be a kernel that never ends.
-	ring bool
+	Ring bool
 }
 
 // Remote is what a peer needs to reach a region.
@@ -44,23 +43,24 @@ type Remote struct {
 
 // Region is a range of a buffer that one NIC can use.
 type Region struct {
-	Length int64
-	Means  Means
+	Pointer uintptr
+	Length  int64
+	Means   Means
+	Backing *memory.Backing
+	// Memory is nil if the bytes bounce.
+	Memory *verbs.Memory
 
-	refs    lifetime.Refs
-	closing lifetime.Once
-	engine  *Engine
-	conn    *Conn // nil in a caller's own domain
-	station *station
-	backing *memory.Backing
-	offset  int64 // in the buffer
-	pointer uintptr
-	foreign bool
-	ring    bool
-	access  verbs.Access
-	mr      *verbs.Memory   // nil if the bytes bounce
-	reasons []*route.Reason // against each better means
-	remark  *route.Reason
+	engine        *Engine
+	conn          *Conn // nil in a caller's own domain, and for a ring
+	site          *site // of conn, for GPU memory
+	set           lifetime.Set[*Region]
+	refs          lifetime.Refs
+	closing       lifetime.Once
+	offset        int64 // in the buffer
+	foreign, ring bool
+	access        verbs.Access
+	reasons       []*route.Reason // against each better means
+	remark        *route.Reason
 }
 
 var (
@@ -68,107 +68,59 @@ var (
 	errRegionStale  = fmt.Errorf("%w since the region was registered", memory.ErrFreed)
 )
 
-// register makes a region that nobody tracks yet.
-func (n *nic) register(ctx context.Context, o RegionOptions) (_ *Region, err error) {
+// Register makes a region that is the caller's to Release.
+func (d *Device) Register(ctx context.Context, o RegionOptions) (_ *Region, err error) {
 	b := o.Buffer
 	switch {
-	case b == nil || b.Manager != n.engine.Memory:
+	case b == nil || b.Manager != d.engine.Memory:
 		return nil, fmt.Errorf("%w: a region needs a buffer of the same manager", fs.ErrInvalid)
 	case o.Offset < 0 || o.Offset >= b.Size || o.Length < 0 || o.Length > b.Size-o.Offset:
 		return nil, fmt.Errorf("%w: %d bytes at offset %d of a buffer of %d", fs.ErrInvalid, o.Length, o.Offset, b.Size)
 	case o.Access&^(RemoteRead|RemoteWrite) != 0:
 		return nil, fmt.Errorf("%w: access %#x", fs.ErrInvalid, o.Access)
 	}
-	g := &Region{
-		Length: cmp.Or(o.Length, b.Size-o.Offset), Means: MeansHost,
-		engine: n.engine, offset: o.Offset, pointer: b.Pointer + uintptr(o.Offset), foreign: b.Foreign, ring: o.ring, remark: n.remark,
+	r := &Region{
+		Pointer: b.Pointer + uintptr(o.Offset), Length: cmp.Or(o.Length, b.Size-o.Offset),
+		engine: d.engine, offset: o.Offset, foreign: b.Foreign, ring: o.Ring, remark: d.remark,
 	}
 	if o.Access&RemoteRead != 0 {
-		g.access |= verbs.RemoteRead
+		r.access |= verbs.RemoteRead
 	}
 	if o.Access&RemoteWrite != 0 {
-		g.access |= verbs.RemoteWrite
+		r.access |= verbs.RemoteWrite
 	}
-	if g.backing, err = b.Acquire(ctx, o.Offset, o.Offset+g.Length); err != nil {
+	if r.Backing, err = b.Acquire(ctx, o.Offset, o.Offset+r.Length); err != nil {
 		return nil, err
 	}
-	if err = n.admit(ctx, g); err == nil && !g.ring {
-		err = new(memory.Waits).Await(g.backing, 0)
+	if err = d.chooseMeans(ctx, r); err == nil && !r.ring {
+		err = new(memory.Waits).Await(r.Backing, 0)
 	}
 	if err != nil {
-		_ = g.release()
+		_ = r.Release()
 		return nil, err
 	}
-	return g, nil
-}
-
-// admit settles a region's means, or refuses it.
-func (n *nic) admit(ctx context.Context, g *Region) (err error) {
-	onlyPeer := n.engine.Policy.OnlyPeer
-	if g.backing.Site.Device == nil {
-		if _, _, err := n.engine.Policy.Choose(&route.Facts{HostMemory: true}); err != nil {
-			return err
-		}
-		g.mr, err = n.domain.RegisterAs(g.pointer, g.Length, g.addressOf(g.pointer), g.access)
-		return err
-	}
-	if err := n.climb(ctx, g); err != nil || g.mr != nil {
-		return err
-	}
-	reason := g.stepDown()
-	switch {
-	case g.Means == MeansStaged && onlyPeer:
-	case g.ring:
-		reason = reason.After("a ring needs memory that the NIC reaches directly, but ")
-	case n.borrowed:
-		reason = reason.After("a program's own verbs need memory that the NIC reaches directly, but ")
-	case g.access != 0:
-		reason = reason.After("a peer can read or write only memory that the NIC reaches directly, but ")
-	default:
-		return nil
-	}
-	return route.Refusal{Reason: reason, Instead: g.Means.Route()}
-}
-
-// addressOf returns what work requests are to call the first byte, which is registered from pointer.
-func (g *Region) addressOf(pointer uintptr) uintptr {
-	if g.ring {
-		return pointer % uintptr(os.Getpagesize())
-	}
-	return pointer
-}
-
-// stepDown returns the reason that a relayed or staged region's results give.
-func (g *Region) stepDown() *route.Reason {
-	if g.mr != nil {
-		return nil
-	}
-	return g.reasons[len(g.reasons)-1]
+	return r, nil
 }
 
 // Register registers part of a buffer with the connection's NIC.
-func (c *Conn) Register(ctx context.Context, o RegionOptions) (*Region, error) {
-	c.using.RLock()
-	defer c.using.RUnlock()
-	if err := c.Err(); err != nil {
-		return nil, err
-	}
-	g, err := c.nic.register(ctx, o)
-	if err != nil {
-		return nil, err
-	}
-	g.conn = c
-	if s := g.backing.Site; s.Device != nil {
-		c.mutex.Lock()
-		g.station = c.stationAt(s)
-		g.station.exposed = g.station.exposed || o.Access&RemoteWrite != 0
-		c.mutex.Unlock()
-	}
-	return g.tracked()
+func (c *Conn) Register(ctx context.Context, o RegionOptions) (r *Region, err error) {
+	err = c.run(ctx, func(ctx context.Context) error {
+		if r, err = c.Device.Register(ctx, o); err != nil {
+			return err
+		}
+		if r.conn = c; r.Means != MeansHost {
+			c.mutex.Lock()
+			r.site = c.sites.at(r.Backing.Site)
+			r.site.exposed = r.site.exposed || o.Access&RemoteWrite != 0
+			c.mutex.Unlock()
+		}
+		return r.addTo(c.regions)
+	})
+	return r, err
 }
 
 // RegisterVerbs registers part of a buffer in the caller's struct ibv_pd.
-func (r *Engine) RegisterVerbs(ctx context.Context, pd uintptr, o RegionOptions) (*Region, error) {
+func (e *Engine) RegisterVerbs(ctx context.Context, pd uintptr, o RegionOptions) (*Region, error) {
 	if pd == 0 {
 		return nil, fmt.Errorf("%w: a null protection domain", fs.ErrInvalid)
 	}
@@ -176,129 +128,129 @@ func (r *Engine) RegisterVerbs(ctx context.Context, pd uintptr, o RegionOptions)
 	if err != nil {
 		return nil, err
 	}
-	return r.withNIC(name, domain, func(n *nic) (*Region, error) {
-		g, err := n.register(ctx, o)
+	return e.registerAlone(ctx, name, domain, o, func(r *Region) error { return r.addTo(e.regions) })
+}
+
+// ProbeNIC registers part of a buffer with a NIC, and returns the region released.
+func (e *Engine) ProbeNIC(ctx context.Context, name string, o RegionOptions) (*Region, error) {
+	return e.registerAlone(ctx, name, nil, o, (*Region).Release)
+}
+
+// registerAlone makes a region without a connection, and calls then while the NIC is open.
+func (e *Engine) registerAlone(ctx context.Context, name string, borrowed *verbs.Domain, o RegionOptions, then func(*Region) error) (r *Region, err error) {
+	err = e.Scope.Run(ctx, func(ctx context.Context) error {
+		at, err := e.Choose(netip.Addr{}, ConnOptions{NIC: name, GPU: -1})
 		if err != nil {
-			return nil, err
+			return err
 		}
-		return g.tracked()
-	})
-}
-
-// ProbeNIC registers part of a buffer with a NIC, and returns the region closed.
-func (r *Engine) ProbeNIC(ctx context.Context, name string, o RegionOptions) (*Region, error) {
-	return r.withNIC(name, nil, func(n *nic) (*Region, error) {
-		g, err := n.register(ctx, o)
+		d, err := e.open(at, borrowed)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		return g, g.release()
+		defer d.Close()
+		if r, err = d.Register(ctx, o); err != nil {
+			return err
+		}
+		return then(r)
 	})
+	return r, err
 }
 
-func (r *Engine) withNIC(name string, borrowed *verbs.Domain, use func(*nic) (*Region, error)) (*Region, error) {
-	if err := r.Scope.Enter(); err != nil {
-		return nil, err
-	}
-	defer r.Scope.Leave()
-	ends, err := r.endpoints(ConnOptions{NIC: name, GPU: -1}, netip.Addr{})
+func (r *Region) addTo(set lifetime.Set[*Region]) error {
+	r.set = set
+	err := set.Add(r)
 	if err != nil {
-		return nil, err
+		_ = r.Release()
 	}
-	n, err := openNIC(r, &ends[0], borrowed)
-	if err != nil {
-		return nil, err
-	}
-	defer n.close()
-	return use(n)
+	return err
 }
 
-func (g *Region) set() lifetime.Set[*Region] {
-	if g.conn != nil {
-		return g.conn.regions
+// addressOf returns what work requests are to call the first byte, which is registered from pointer.
+func (r *Region) addressOf(pointer uintptr) uintptr {
+	if r.ring {
+		return pointer % uintptr(os.Getpagesize())
 	}
-	return g.engine.regions
+	return pointer
 }
 
-func (g *Region) tracked() (*Region, error) {
-	if err := g.set().Add(g); err != nil {
-		_ = g.release()
-		return nil, err
+// stepDown returns the reason that a relayed or staged region's results give.
+func (r *Region) stepDown() *route.Reason {
+	if r.Memory != nil {
+		return nil
 	}
-	return g, nil
+	return r.reasons[len(r.reasons)-1]
 }
 
 // Reasons yields why not the better means, and then any remark.
-func (g *Region) Reasons(yield func(*route.Reason, dmaplan.Route)) {
-	for _, reason := range g.reasons {
-		yield(reason, g.Means.Route())
+func (r *Region) Reasons(yield func(*route.Reason, dmaplan.Route)) {
+	for _, reason := range r.reasons {
+		yield(reason, r.Means.Route())
 	}
-	if g.remark != nil {
-		yield(g.remark, g.Means.Route())
+	if r.remark != nil {
+		yield(r.remark, r.Means.Route())
 	}
 }
 
 // current reports whether the memory is still what was registered.
-func (g *Region) current() bool {
-	return !g.foreign || g.backing.Current(g.pointer, g.pointer+uintptr(g.Length))
+func (r *Region) current() bool {
+	return !r.foreign || r.Backing.Current(r.Pointer, r.Pointer+uintptr(r.Length))
 }
 
 // Remote returns what the peer needs.
-func (g *Region) Remote() (Remote, error) {
+func (r *Region) Remote() (Remote, error) {
 	switch {
-	case g.closing.Begun():
+	case r.closing.Begun():
 		return Remote{}, errRegionClosed
-	case g.access == 0:
+	case r.access == 0:
 		return Remote{}, fmt.Errorf("%w: the region was registered without access for a peer", fs.ErrInvalid)
-	case !g.current():
+	case !r.current():
 		return Remote{}, errRegionStale
 	}
-	return Remote{g.mr.Address, g.Length, g.mr.RemoteKey}, nil
+	return Remote{r.Memory.Address, r.Length, r.Memory.RemoteKey}, nil
 }
 
 // Verbs returns the struct ibv_mr, the first byte's address in it, and its local key.
-func (g *Region) Verbs() (mr uintptr, address uint64, key uint32) {
-	if g.mr == nil || g.closing.Begun() {
+func (r *Region) Verbs() (mr uintptr, address uint64, key uint32) {
+	if r.Memory == nil || r.closing.Begun() {
 		return 0, 0, 0
 	}
-	return g.mr.Handle(), g.mr.Address, g.mr.LocalKey
+	return r.Memory.Handle(), r.Memory.Address, r.Memory.LocalKey
 }
 
 // Flush makes a NIC's writes visible to kernels.
-func (g *Region) Flush() error {
-	if g.closing.Begun() {
+func (r *Region) Flush() error {
+	if r.closing.Begun() || r.engine.Scope.Enter() != nil {
 		return errRegionClosed
 	}
-	if g.Means.Route() != dmaplan.Direct {
+	defer r.engine.Scope.Leave()
+	if r.Means.Route() != dmaplan.Direct {
 		return nil
 	}
-	return g.backing.Site.Device.FlushPeerWrites()
+	return r.Backing.Site.Device.FlushPeerWrites()
 }
 
 // Close releases the region once the requests that use it have ended.
-func (g *Region) Close() error {
-	if g.conn != nil {
-		g.conn.using.RLock()
-		defer g.conn.using.RUnlock()
-	}
-	return g.close()
-}
-
-func (g *Region) close() error {
-	return g.closing.Close(func() error {
-		defer g.set().Remove(g)
-		return g.release()
+func (r *Region) Close() error {
+	return r.closing.Close(func() error {
+		defer r.set.Remove(r)
+		return r.Release()
 	})
 }
 
-func (g *Region) release() error {
-	if !g.refs.Drop() {
+// Release ends one use. The last takes the region from the NIC, and lets go of its memory.
+func (r *Region) Release() error { return r.release((*memory.Backing).Release) }
+
+// ReleaseAside is Release without waiting for the GPU.
+func (r *Region) ReleaseAside() error { return r.release((*memory.Backing).ReleaseAside) }
+
+func (r *Region) release(backing func(*memory.Backing) error) error {
+	if !r.refs.Drop() {
 		return nil
 	}
-	if g.mr != nil {
-		if err := g.mr.Close(); err != nil {
+	if r.Memory != nil {
+		if err := r.Memory.Close(); err != nil {
 			return errors.Join(err, errors.New("the memory is kept, because the NIC may still reach it"))
 		}
 	}
-	return g.backing.Release()
+	return backing(r.Backing)
 }

@@ -43,17 +43,17 @@ type prober struct {
 
 	// Numbers: the next whose slot is to be marked for the lap after, and the next to be read back.
 	toMark, toRead uint64
-	// The job under way has left work requests to go.
-	job
+	// The probe under way has left work requests to go.
+	probe
 	marking bool
 	left    int
 
 	issued, completed uint64
-	ends              [ProbeDepth]job // the reading that each request ends, or number 0
+	ends              [ProbeDepth]probe // the reading that each request ends, or number 0
 }
 
-// job names a message and its slot.
-type job struct {
+// probe names a message and its slot.
+type probe struct {
 	number uint64
 	index  int
 }
@@ -98,20 +98,20 @@ func (p *prober) admits(s *slot) bool {
 	return p.pieces == 0 || s.number-p.count() < p.toMark && !smudged
 }
 
-// choose finds the next job. Reading is the more urgent.
+// choose finds the next probe. Reading is the more urgent.
 func (p *prober) choose() bool {
 	lapAgo := p.expected - p.count()
 	for p.toRead = max(p.toRead, lapAgo); p.toRead < p.expected; {
-		next := job{p.toRead, p.slotAt(p.toRead)}
+		next := probe{p.toRead, p.slotAt(p.toRead)}
 		if p.toRead++; p.slots[next.index].waiting {
-			p.job, p.marking, p.left = next, false, p.reads
+			p.probe, p.marking, p.left = next, false, p.reads
 			return true
 		}
 	}
 	if p.toMark = max(p.toMark, lapAgo); p.toMark >= p.markable() || p.slots[p.slotAt(p.toMark)].live() {
 		return false
 	}
-	p.job, p.marking, p.left = job{p.toMark, p.slotAt(p.toMark)}, true, p.pieces
+	p.probe, p.marking, p.left = probe{p.toMark, p.slotAt(p.toMark)}, true, p.pieces
 	return true
 }
 
@@ -145,7 +145,7 @@ func (p *prober) prepare(w *verbs.Work) {
 	w.Opcode, w.Length = verbs.Read, markSize
 	w.Address, w.Key = p.Scratch.Address+uint64(p.index*p.reads+p.left)*markSize, p.Scratch.Key
 	if p.left == 0 {
-		*end, w.Flags = p.job, verbs.Signaled
+		*end, w.Flags = p.probe, verbs.Signaled
 	}
 }
 

@@ -139,8 +139,13 @@ func (r *Receiver) Answer(ticket uint64, length int64) {
 	r.answers = append(r.answers, answer{ticket, uint32(length)})
 }
 
-// Awaited reports whether an answer may come, of which no completion would tell.
-func (r *Receiver) Awaited() bool { return r.Polled && r.oldest < r.published }
+func (r *Receiver) startWith(peer Endpoint, mtu int, _ uint32) error {
+	return r.Start(mtu, peer.FirstSequence, !peer.AnySequence)
+}
+
+func (r *Receiver) awaitsConsumer() bool   { return r.Polled && r.oldest < r.published }
+func (r *Receiver) stopConsumer()          { r.Control.Stop() }
+func (r *Receiver) moved() (in, out int64) { return r.Counts.Bytes, r.Counts.ReplyBytes }
 
 // Step does all that can be done without waiting, and reports whether there was anything.
 func (r *Receiver) Step() (progress bool, err error) {

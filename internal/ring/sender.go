@@ -13,6 +13,8 @@ type SenderConfig struct {
 	Depth int
 	// Source mirrors the ring's slots, and Replies has room for Landings replies.
 	Source, Replies Memory
+	// Flush, if set, makes the replies visible to kernels.
+	Flush func() error
 }
 
 // Landings is how many replies a sender has room for: a lap that its caller is
@@ -42,9 +44,9 @@ type Sender struct {
 	issued, completed uint64
 	endOf             []uint64 // by slot: issued, once its last message was
 
-	// Replies in all: given back to the NIC, handed to the caller, and (Answers) arrived.
-	returned, handed int64
-	lengths          []uint32 // by landing
+	// Replies in all: given back to the NIC, handed to the caller, flushed, and (Answers) arrived.
+	returned, handed, flushed int64
+	lengths                   []uint32 // by landing
 
 	polled [verbs.PostLimit]verbs.Completion
 	work   [verbs.PostLimit]verbs.Work
@@ -75,6 +77,14 @@ func (s *Sender) Posted() bool { return s.left == 0 }
 
 // Sending reports whether the NIC still has messages to send.
 func (s *Sender) Sending() bool { return s.completed < s.issued }
+
+func (s *Sender) startWith(peer Endpoint, mtu int, first uint32) error {
+	return s.Start(Memory{Address: peer.Address, Key: peer.Key}, mtu, first)
+}
+
+func (s *Sender) awaitsConsumer() bool   { return false }
+func (s *Sender) stopConsumer()          {}
+func (s *Sender) moved() (in, out int64) { return s.AnswerBytes, s.Bytes }
 
 // Check refuses a length that no message can have.
 func (s *Sender) Check(length int64) error {
@@ -142,13 +152,19 @@ func (s *Sender) Step() (progress bool, err error) {
 		s.Answers++
 		s.AnswerBytes += int64(done.Length)
 	}
+	if s.flushed < s.Answers && s.Flush != nil {
+		if err := s.Flush(); err != nil {
+			return true, err
+		}
+	}
+	s.flushed = s.Answers
 	return n > 0, s.issue()
 }
 
 // Take hands over the next reply, as an offset among the landings, unless none
 // has come or the caller has a lap of them already.
 func (s *Sender) Take() (offset, length int64, ok bool) {
-	if s.handed == s.Answers || s.handed-s.returned == int64(s.Slots) {
+	if s.handed == s.flushed || s.handed-s.returned == int64(s.Slots) {
 		return 0, 0, false
 	}
 	landing := s.handed % int64(len(s.lengths))

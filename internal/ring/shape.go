@@ -1,6 +1,3 @@
-// Package ring keeps the books of a ring of slots that a sender fills by RDMA
-// writes with immediates, and of such a sender. It makes no system call: the
-// NIC is two small interfaces. docs/ring.md gives the protocol and its limits.
 package ring
 
 import (

@@ -28,9 +28,20 @@ const (
 	MaxReads = 128
 	// MaxRetries means no limit to Soft-RoCE.
 	MaxRetries = 7
+	// NumberLimit bounds the numbers of packets and of queue pairs, which have 24 bits.
+	NumberLimit = 1 << 24
 
 	inlineWanted = 220
 )
+
+// ValidPairNumber refuses 0 and 1 too, which belong to the fabric's management.
+func ValidPairNumber(n uint32) bool { return n >= 2 && n < NumberLimit }
+
+// ValidMTU reports whether a path can have that MTU.
+func ValidMTU(mtu int) bool { return mtu >= 256 && mtu <= 4096 && mtu&(mtu-1) == 0 }
+
+// ValidLID reports whether a port can have that address.
+func ValidLID(lid uint16) bool { return lid != 0 && lid < 0xc000 }
 
 // The opcodes and flags of [Work].
 const (

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -148,6 +149,68 @@ func TestRoceClosingTheManagerStopsTheNIC(t *testing.T) {
 		t.Errorf("%d pins are left", standin.Pins(t))
 	}
 	expectNothingLeft(t)
+}
+
+// Each region and ring is the last to hold its memory, so that closing it has to call the GPU.
+func TestRoceEverythingMayCloseBesideTheManager(t *testing.T) {
+	n := manager(t, peerlane.PolicyAuto)
+	owner, _ := connect(t, n, n, nil)
+	pd, allocations := domainOf(t, n, owner), standin.Allocations(t)
+	for round := range 8 {
+		m := manager(t, peerlane.PolicyAuto)
+		a, b := connect(t, m, m, &peerlane.ConnOptions{QueuePairs: 1})
+		var buffers []*peerlane.Buffer
+		alloc := func() *peerlane.Buffer {
+			buffers = append(buffers, promises.Must(m.Alloc(t.Context(), 0, 2<<20)))
+			return buffers[len(buffers)-1]
+		}
+		idle, busy, flushed := register(t, a, alloc(), 0, peerlane.MeansWindow), register(t, a, alloc(), 0, peerlane.MeansWindow), register(t, b, alloc(), 0, peerlane.MeansWindow)
+		own := promises.Must(m.RegisterVerbs(t.Context(), pd, alloc(), nil))
+		options, slots, source := peerlane.RingOptions{Slots: 4, SlotSize: 64, Spin: time.Microsecond}, alloc(), alloc()
+		var sender *peerlane.RingSender
+		opening := background(func() (err error) {
+			sender, err = b.OpenRingSender(t.Context(), source, options)
+			return err
+		})
+		forKernel := options
+		forKernel.Kernel = true
+		ring := promises.Must(a.OpenRing(t.Context(), slots, forKernel))
+		if err := <-opening; err != nil {
+			t.Fatal(err)
+		}
+		post(t, a, peerlane.Message{Op: peerlane.OpReceive, Region: busy, Length: 1})
+		for _, buffer := range buffers {
+			buffer.Close()
+		}
+
+		var others sync.WaitGroup
+		for i, call := range []func() error{
+			idle.Close, busy.Close, own.Close, ring.Close, sender.Close, a.Close, b.Close,
+			func() error { return ring.Serve(t.Context()) },
+			func() (err error) {
+				for ; err == nil; time.Sleep(100 * time.Microsecond) {
+					err = flushed.Flush()
+				}
+				return err
+			},
+		} {
+			others.Go(func() {
+				time.Sleep(time.Duration((i+round)%4) * time.Millisecond)
+				if err := call(); err != nil && !errors.Is(err, peerlane.ErrClosed) && !errors.Is(err, peerlane.ErrDisconnected) {
+					t.Errorf("call %d: %v", i, err)
+				}
+			})
+		}
+		time.Sleep(time.Duration(round) * time.Millisecond)
+		if err := m.Close(); err != nil {
+			t.Error(err)
+		}
+		// This is before the others have returned.
+		if pins, left := standin.Pins(t), standin.Allocations(t)-allocations; pins != 0 || left != 0 {
+			t.Errorf("round %d: the manager has closed, and %d pins and %d allocations are left", round, pins, left)
+		}
+		others.Wait()
+	}
 }
 
 func TestRoceBothEndsLearnWhyConnectingFailed(t *testing.T) {

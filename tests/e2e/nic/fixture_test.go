@@ -5,6 +5,7 @@
 package nic
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -74,6 +75,31 @@ func background(f func() error) <-chan error {
 	return done
 }
 
+// patience bounds a wait that only a hang makes long.
+const patience = 40 * time.Second
+
+// await returns what a background call did.
+func await(t *testing.T, what string, call <-chan error) error {
+	t.Helper()
+	select {
+	case err := <-call:
+		return err
+	case <-time.After(patience):
+		t.Fatal(what, "did not return")
+		return nil
+	}
+}
+
+// expectWaiting gives a background call the time to return, which it must not use.
+func expectWaiting(t *testing.T, what string, call <-chan error) {
+	t.Helper()
+	select {
+	case err := <-call:
+		t.Fatalf("%s did not wait: %v", what, err)
+	case <-time.After(300 * time.Millisecond):
+	}
+}
+
 // filled returns a GPU buffer that holds data.
 func filled(t *testing.T, m *peerlane.Manager, data []byte) *peerlane.Buffer {
 	buffer := promises.Must(m.Alloc(t.Context(), 0, int64(len(data))))
@@ -103,7 +129,7 @@ func post(t *testing.T, c *peerlane.Conn, messages ...peerlane.Message) {
 // collect waits for everything outstanding.
 func collect(t *testing.T, c *peerlane.Conn) []peerlane.MessageCompletion {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), 40*time.Second)
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
 	done := make([]peerlane.MessageCompletion, c.Outstanding())
 	for at := 0; at < len(done); {
@@ -136,6 +162,29 @@ func outcome(t *testing.T, c *peerlane.Conn, message peerlane.Message) peerlane.
 	t.Helper()
 	post(t, c, message)
 	return collect(t, c)[0]
+}
+
+// move runs a send or a receive to its end: as a range, or as the connection's only message.
+func move(ctx context.Context, c *peerlane.Conn, op peerlane.Op, q peerlane.Range, ranged bool) (err error) {
+	switch {
+	case !ranged:
+		return perform(ctx, c, peerlane.Message{Op: op, Region: q.Region, Offset: q.Offset, Length: q.Length, Stream: q.Stream})
+	case op == peerlane.OpSend:
+		_, err = c.SendRange(ctx, q)
+	default:
+		_, err = c.ReceiveRange(ctx, q)
+	}
+	return err
+}
+
+// perform is outcome for any goroutine.
+func perform(ctx context.Context, c *peerlane.Conn, message peerlane.Message) error {
+	if err := c.Post([]peerlane.Message{message}); err != nil {
+		return err
+	}
+	var done [1]peerlane.MessageCompletion
+	_, err := c.Wait(ctx, done[:])
+	return cmp.Or(err, done[0].Err)
 }
 
 func expectContents(t *testing.T, buffer *peerlane.Buffer, want []byte) {

@@ -137,13 +137,17 @@ func TestRoceNoticesMemoryAllocatedAgain(t *testing.T) {
 	promises.Same(t, "the new memory", standin.CopyOut(t, pointer, 4096), data)
 }
 
+// domainOf returns a connection's struct ibv_pd.
+func domainOf(t *testing.T, m *peerlane.Manager, c *peerlane.Conn) uintptr {
+	mr, _, _ := register(t, c, promises.Must(m.AllocHost(4096)), 0, peerlane.MeansHost).Verbs()
+	return (*[2]uintptr)(sys.Pointer(mr))[1] // the second member of struct ibv_mr
+}
+
 // The caller's own domain is here a connection's, so that a peer can try the key.
 func TestRoceRegistersInTheCallersDomain(t *testing.T) {
 	m, staged := manager(t, peerlane.PolicyAuto), manager(t, peerlane.PolicyStaged)
 	a, b := connect(t, m, m, nil)
-	mr, _, _ := register(t, b, promises.Must(m.AllocHost(4096)), 0, peerlane.MeansHost).Verbs()
-	pd := (*[2]uintptr)(sys.Pointer(mr))[1] // the second member of struct ibv_mr
-	data := promises.Random(4, 5000)
+	pd, data := domainOf(t, m, b), promises.Random(4, 5000)
 	target := filled(t, m, make([]byte, len(data)))
 	own := promises.Must(m.RegisterVerbs(t.Context(), pd, target, &peerlane.RegionOptions{Access: peerlane.RemoteWrite}))
 	from := register(t, a, filled(t, m, data), 0, peerlane.MeansWindow)

@@ -6,20 +6,60 @@ import (
 	"bytes"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/peerlane/peerlane"
 	"github.com/peerlane/peerlane/rdma"
 	"github.com/peerlane/peerlane/tests/capi"
 	"github.com/peerlane/peerlane/tests/promises"
+	"github.com/peerlane/peerlane/tests/rigtest"
 	"github.com/peerlane/peerlane/tests/standin"
 )
 
-// Soft-RoCE has neither dma-buf nor peermem, so this runs again in a process
+// Soft-RoCE has neither dma-buf nor peermem, so these run again in a process
 // with testdata/shim.c around libibverbs. No window is possible there.
+func rerunWithShim(t *testing.T) bool {
+	return rerun(t, "env", "STANDIN_NO_DRIVER=1", "LD_PRELOAD="+filepath.Join(capi.Root(t), "build", "verbs-shim.so"))
+}
+
+// Two trials overlap on a path that drops only some writes, and the one that passes ends last.
+func TestRoceAFailedProofStands(t *testing.T) {
+	if rerunWithShim(t) {
+		return
+	}
+	fifo := filepath.Join(t.TempDir(), "hold")
+	if err := unix.Mkfifo(fifo, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	t.Setenv("SHIM_OFFERS", "peermem")
+	t.Setenv("SHIM_DROPS", "")
+	t.Setenv("SHIM_HOLDS", fifo)
+	m := manager(t, peerlane.PolicyAuto)
+	buffer := promises.Must(m.Alloc(t.Context(), 0, 4096))
+	expectUnproven := func(which string) error {
+		means, reasons, err := m.ProbeNIC(t.Context(), rigtest.RDMADevice, buffer)
+		if means != peerlane.MeansStaged || !slices.ContainsFunc(reasons, func(r peerlane.Reason) bool { return r.ProofFailed }) {
+			t.Errorf("%s: %s, %v, %v", which, means, reasons, err)
+		}
+		return err
+	}
+	first := background(func() error { return expectUnproven("the trial that passed") })
+	held := promises.Must(os.OpenFile(fifo, os.O_WRONLY, 0))
+	t.Setenv("SHIM_HOLDS", "")
+	t.Setenv("SHIM_DROPS", "writes")
+	expectUnproven("the trial that failed")
+	t.Setenv("SHIM_DROPS", "")
+	held.Close()
+	<-first
+	expectUnproven("after both")
+}
+
 func TestRoceShim(t *testing.T) {
-	if rerun(t, "env", "STANDIN_NO_DRIVER=1", "LD_PRELOAD="+filepath.Join(capi.Root(t), "build", "verbs-shim.so")) {
+	if rerunWithShim(t) {
 		return
 	}
 

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"net/netip"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -100,8 +101,14 @@ var ends = []end{
 	{peerlane.MeansHost, peerlane.PolicyAuto, []string{"software-rdma"}},
 }
 
+var relayed, staged, onHost = ends[1], ends[2], ends[3]
+
 func (e end) hold(t *testing.T, m *peerlane.Manager, c *peerlane.Conn, data []byte) (*peerlane.Buffer, *peerlane.Region) {
-	var buffer *peerlane.Buffer
+	buffer := e.allocate(t, m, data)
+	return buffer, register(t, c, buffer, 0, e.means)
+}
+
+func (e end) allocate(t *testing.T, m *peerlane.Manager, data []byte) (buffer *peerlane.Buffer) {
 	switch size := int64(len(data)); e.means {
 	case peerlane.MeansRelay:
 		buffer = promises.Must(m.Wrap(standin.Alloc(t, size), size))
@@ -111,7 +118,7 @@ func (e end) hold(t *testing.T, m *peerlane.Manager, c *peerlane.Conn, data []by
 		buffer = promises.Must(m.Alloc(t.Context(), 0, size))
 	}
 	promises.Must(buffer.WriteAt(data, 0))
-	return buffer, register(t, c, buffer, 0, e.means)
+	return buffer
 }
 
 func (e end) expect(t *testing.T, region *peerlane.Region, result peerlane.Result, length int64) {
@@ -229,6 +236,38 @@ func TestRoceWaitsForEarlierGPUWork(t *testing.T) {
 		stream.Fill(source.Pointer(), byte(i+1), size)
 		succeed(t, a, peerlane.Message{Op: peerlane.OpWrite, Region: from, Length: size, Remote: remote, Stream: named})
 		expectContents(t, target, bytes.Repeat([]byte{byte(i + 1)}, size))
+	}
+}
+
+// Plain host memory belongs to no GPU, but a stream's work may still touch it.
+func TestRoceHostMemoryWaitsForItsStream(t *testing.T) {
+	const size = 4096
+	m := manager(t, peerlane.PolicyAuto)
+	for _, name := range []string{"send", "receive", "send a range", "receive a range"} {
+		t.Run(name, func(t *testing.T) {
+			a, b := connect(t, m, m, nil)
+			source, from := onHost.hold(t, m, a, make([]byte, size))
+			target, to := onHost.hold(t, m, b, make([]byte, size))
+			stream := standin.NewStream(t, 0)
+			release := stream.Occupy()
+			send, receive, touched := peerlane.Range{Region: from, Length: size}, peerlane.Range{Region: to, Length: size}, source
+			if strings.HasPrefix(name, "send") {
+				send.Stream = stream.Handle
+			} else {
+				receive.Stream, touched = stream.Handle, target
+			}
+			ranged := strings.HasSuffix(name, "range")
+			sending := background(func() error { return move(t.Context(), a, peerlane.OpSend, send, ranged) })
+			receiving := background(func() error { return move(t.Context(), b, peerlane.OpReceive, receive, ranged) })
+			expectWaiting(t, "the receive", receiving)
+			// This stands for the stream's work.
+			copy(touched.Bytes(), promises.Random(1, size))
+			release()
+			if err := errors.Join(await(t, "the send", sending), await(t, "the receive", receiving)); err != nil {
+				t.Fatal(err)
+			}
+			promises.Same(t, "target", target.Bytes(), source.Bytes())
+		})
 	}
 }
 

@@ -5,10 +5,12 @@
  *
  * SHIM_OFFERS  holds "dma-buf", "peermem" or both
  * SHIM_DROPS   "writes" to a GPU or "reads" from it move nothing, and report success
+ * SHIM_HOLDS   names a FIFO: a write to a GPU is posted only when that has been opened and closed
  * SHIM_LACKS   "uc" makes it a NIC without unreliable connections
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <infiniband/verbs.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -120,12 +122,26 @@ static struct ibv_qp *our_ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_at
 	return real_ibv_create_qp(pd, attr);
 }
 
+static void hold(const char *fifo)
+{
+	int fd;
+	char byte;
+
+	if (!fifo || !*fifo)
+		return;
+	fd = TEMP_FAILURE_RETRY(open(fifo, O_RDONLY | O_CLOEXEC));
+	CHECK(fd >= 0 && TEMP_FAILURE_RETRY(read(fd, &byte, 1)) == 0);
+	close(fd);
+}
+
 static int our_post_send(struct ibv_qp *qp, struct ibv_send_wr *list, struct ibv_send_wr **bad)
 {
 	for (struct ibv_send_wr *wr = list; wr; wr = wr->next) {
 		bool from_gpu = wr->num_sge && is_gpu_key(wr->sg_list->lkey);
 
 		CHECK(!(from_gpu && wr->send_flags & IBV_SEND_INLINE));
+		if (wr->opcode == IBV_WR_RDMA_WRITE && is_gpu_key(wr->wr.rdma.rkey))
+			hold(getenv("SHIM_HOLDS"));
 		if (wr->opcode == IBV_WR_RDMA_WRITE &&
 		    (from_gpu ? says("SHIM_DROPS", "reads") : is_gpu_key(wr->wr.rdma.rkey) && says("SHIM_DROPS", "writes")))
 			wr->num_sge = 0;

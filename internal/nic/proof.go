@@ -1,6 +1,7 @@
 package nic
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	"github.com/peerlane/peerlane/internal/completion"
+	"github.com/peerlane/peerlane/internal/lifetime"
 	"github.com/peerlane/peerlane/internal/memory"
 	"github.com/peerlane/peerlane/internal/route"
 	"github.com/peerlane/peerlane/internal/sys"
@@ -16,80 +18,70 @@ import (
 
 const (
 	proofBytes = 64 << 10
-	// proofPatience is longer than a queue pair takes to give up by itself.
-	proofPatience = 40 * time.Second
+	// LoopbackPatience is longer than a queue pair takes to give up by itself.
+	LoopbackPatience = 40 * time.Second
 )
 
 // prove has the NIC write to a block of the GPU and read from it, by a queue
 // pair that is connected to itself, unless that has been done. Each means has
 // its own proof, since each hands the NIC its own addresses.
-func (n *nic) prove(ctx context.Context, s *memory.Site, means Means) (*route.Reason, error) {
-	proof := n.engine.Proofs.Of(s.Device.Ordinal, fmt.Sprint("NIC ", n.NIC, " by ", means))
+func (d *Device) prove(ctx context.Context, s *memory.Site, means Means) (*route.Reason, error) {
+	proof := d.engine.Proofs.Of(s.Device.Ordinal, fmt.Sprint("NIC ", d.NIC, " by ", means))
 	if failure, owed := proof.Standing(route.FromGPU); !owed {
 		return failure, nil
 	}
-	t := nicTrial{site: s, nic: n, means: means, proof: proof}
+	t := trial{site: s, device: d, means: means, proof: proof}
 	err := t.run(ctx)
 	failure, _ := proof.Standing(route.FromGPU)
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	} else if err != nil && failure == nil {
-		return route.Reasonf(route.CodeUnproven, "the proof for %s by %v could not be run: %v", n.NIC, means, err), nil
+		return route.Reasonf(route.CodeUnproven, "the proof for %s by %v could not be run: %v", d.NIC, means, err), nil
 	}
 	return failure, nil
 }
 
-// nicTrial works in a domain of its own, so that no peer can use its keys.
-type nicTrial struct {
-	site  *memory.Site
-	nic   *nic
-	means Means
-	proof *route.Proof
+// trial works in a domain of its own, so that no peer can use its keys.
+type trial struct {
+	site   *memory.Site
+	device *Device
+	means  Means
+	proof  *route.Proof
 
 	completions *verbs.CompletionQueue
 	pair        *verbs.QueuePair
 }
 
-func (t *nicTrial) run(ctx context.Context) error {
+func (t *trial) run(ctx context.Context) error {
 	m, err := t.site.NewTrial(ctx, t.means == MeansWindow)
 	if err != nil {
 		return err
 	}
 	defer m.Close()
-	domain, err := t.nic.device.NewDomain()
+	d, err := t.device.engine.Open(t.device.Endpoint)
 	if err != nil {
 		return err
 	}
-	defer domain.Close()
+	cleanups := lifetime.Cleanups{d.Close}
+	defer func() { _ = cleanups.Run() }()
 
 	const access = verbs.RemoteRead | verbs.RemoteWrite
-	var onGPU *verbs.Memory
-	switch t.means {
-	case MeansDMABuf:
-		onGPU, err = registerDMABuf(domain, t.site.Device, m.Block.Pointer, proofBytes, m.Block.Pointer, access)
-	case MeansPeermem:
-		onGPU, err = domain.Register(m.Block.Pointer, proofBytes, access)
-	default:
-		onGPU, err = domain.Register(m.Block.Address, proofBytes, access)
-	}
+	block := cmp.Or(m.Block.Address, m.Block.Pointer)
+	onGPU, err := d.registerBy(t.means, t.site, block, proofBytes, block, access)
 	if err != nil {
 		return err
 	}
-	defer onGPU.Close()
-	onHost, err := domain.Register(m.Got, proofBytes, access)
+	cleanups.Add(onGPU.Close)
+	onHost, err := d.Domain.Register(m.Got, proofBytes, access)
 	if err != nil {
 		return err
 	}
-	defer onHost.Close()
-	if t.completions, err = t.nic.device.NewCompletionQueue(2); err != nil {
+	cleanups.Add(onHost.Close)
+	if t.completions, err = d.Verbs.NewCompletionQueue(2); err != nil {
 		return err
 	}
-	defer t.completions.Close()
-	if t.pair, err = domain.NewQueuePair(t.completions, 1); err != nil {
-		return err
-	}
-	defer t.pair.Close()
-	if err := t.pair.Connect(t.nic.linkTo(t.nic.endpoint), t.pair.Number); err != nil {
+	cleanups.Add(t.completions.Close)
+	if t.pair, err = d.Loopback(t.completions, 1, limitedRetries, &cleanups); err != nil {
 		return err
 	}
 
@@ -110,16 +102,16 @@ func (t *nicTrial) run(ctx context.Context) error {
 }
 
 // judge tells a path's failure, which stands, from a trial's, which decides nothing.
-func (t *nicTrial) judge(err error, d route.Direction, what string) error {
+func (t *trial) judge(err error, d route.Direction, what string) error {
 	if status, refused := errors.AsType[verbs.Status](err); err == memory.ErrWrongBytes || refused && status != verbs.Unanswered {
-		t.proof.Fail(d, what+", by %v: %v", t.nic.NIC, t.site.Device.Ordinal, t.means, err)
+		t.proof.Fail(d, what+", by %v: %v", t.device.NIC, t.site.Device.Ordinal, t.means, err)
 	}
 	return err
 }
 
 // loop writes one block to the other. It then reads a byte of it back, because
 // a write is acknowledged before it has crossed the bus, and a read pushes it.
-func (t *nicTrial) loop(ctx context.Context, to, from *verbs.Memory) error {
+func (t *trial) loop(ctx context.Context, to, from *verbs.Memory) error {
 	work := verbs.Work{
 		Opcode: verbs.Write, Flags: verbs.Signaled, Length: proofBytes,
 		Address: from.Address, Key: from.LocalKey, RemoteAddress: to.Address, RemoteKey: to.RemoteKey,
@@ -131,12 +123,12 @@ func (t *nicTrial) loop(ctx context.Context, to, from *verbs.Memory) error {
 	return t.perform(ctx, work)
 }
 
-func (t *nicTrial) perform(ctx context.Context, work verbs.Work) error {
+func (t *trial) perform(ctx context.Context, work verbs.Work) error {
 	if _, err := t.pair.Post([]verbs.Work{work}, false); err != nil {
 		return err
 	}
 	var done [1]verbs.Completion
-	for start := completion.Now(); ctx.Err() == nil && completion.Now()-start < proofPatience; nap() {
+	for start := completion.Now(); ctx.Err() == nil && completion.Now()-start < LoopbackPatience; completion.Nap() {
 		if n, err := t.completions.Poll(done[:]); err != nil {
 			return err
 		} else if n > 0 {

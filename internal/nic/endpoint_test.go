@@ -34,7 +34,7 @@ func infiniband(name string, bus uint8, lid uint16) rdma.Device {
 // byBus puts the lowest bus nearest the GPU.
 func byBus(a, b p2p.Address) int { return cmp.Compare(a.Bus, b.Bus) }
 
-func endsOf(t *testing.T, control string, o ConnOptions, devices ...rdma.Device) []endpoint {
+func endsOf(t *testing.T, control string, o ConnOptions, devices ...rdma.Device) []Endpoint {
 	t.Helper()
 	address, _ := netip.ParseAddr(control)
 	ends, err := endpointsOf(devices, o, address, byBus)
@@ -46,15 +46,15 @@ func endsOf(t *testing.T, control string, o ConnOptions, devices ...rdma.Device)
 
 func brief(p rdma.Path) string { return fmt.Sprintf("%s/%d", p.NIC, p.GIDIndex) }
 
-func TestMatch(t *testing.T) {
+func TestChoosePair(t *testing.T) {
 	var auto ConnOptions
 	software := roce("rxe0", 0, 1024, "192.0.2.9/24")
 	software.Address = nil
 	far, near := roce("far", 9, 4096, "192.0.2.1/24"), roce("near", 1, 4096, "2001:db8::1/64", "198.51.100.1/24")
-	peerOn := func(addresses ...string) []endpoint { return endsOf(t, "", auto, roce("peer", 1, 1024, addresses...)) }
+	peerOn := func(addresses ...string) []Endpoint { return endsOf(t, "", auto, roce("peer", 1, 1024, addresses...)) }
 	for _, c := range []struct {
 		name         string
-		ours, theirs []endpoint
+		ours, theirs []Endpoint
 		want         string
 	}{
 		{"the nearest, by IPv4 and v2", endsOf(t, "192.0.2.1", auto, far, near), peerOn("192.0.2.2/24", "2001:db8::2/64", "198.51.100.2/24"), "near/5 peer/7"},
@@ -68,14 +68,14 @@ func TestMatch(t *testing.T) {
 		{"a given GID, even of v1", endsOf(t, "", ConnOptions{GIDIndex: new(2)}, far), peerOn("192.0.2.2/24"), "far/2 peer/3"},
 		{"InfiniBand", endsOf(t, "", auto, near, infiniband("ib0", 5, 7)), endsOf(t, "", auto, infiniband("ib1", 3, 8), infiniband("ib2", 2, 9)), "ib0/0 ib2/0"},
 	} {
-		a, b, err := match(c.ours, c.theirs)
+		a, b, err := choosePair(c.ours, c.theirs)
 		if err != nil {
 			t.Errorf("%s: %v", c.name, err)
 		} else if got := brief(a.Path) + " " + brief(b.Path); got != c.want || a.Global != a.Ethernet {
 			t.Errorf("%s: %s, want %s; global is %v", c.name, got, c.want, a.Global)
 		}
 	}
-	if _, _, err := match(endsOf(t, "", auto, infiniband("ib0", 1, 1)), peerOn("192.0.2.2/24")); !errors.Is(err, rdma.ErrNoNIC) {
+	if _, _, err := choosePair(endsOf(t, "", auto, infiniband("ib0", 1, 1)), peerOn("192.0.2.2/24")); !errors.Is(err, rdma.ErrNoNIC) {
 		t.Errorf("InfiniBand with RoCE: %v", err)
 	}
 }
@@ -84,8 +84,8 @@ func TestTowards(t *testing.T) {
 	ends := endsOf(t, "", ConnOptions{}, roce("far", 9, 4096, "192.0.2.1/24"), roce("near", 1, 4096, "198.51.100.1/24"))
 	for peer, want := range map[string]string{"": "near/3", "192.0.2.7": "far/3", "203.0.113.1": "near/3", "2001:db8::1": "/0"} {
 		address, _ := netip.ParseAddr(peer)
-		if path, err := towards(ends, address); brief(path) != want || (err != nil) != (want == "/0") {
-			t.Errorf("towards %q: %s, %v; want %s", peer, brief(path), err, want)
+		if end, err := towards(ends, address); brief(end.Path) != want || (err != nil) != (want == "/0") {
+			t.Errorf("towards %q: %s, %v; want %s", peer, brief(end.Path), err, want)
 		}
 	}
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/peerlane/peerlane/rdma"
 )
 
-// endpoint is one way for an end to join a connection. The ends exchange theirs.
-type endpoint struct {
+// Endpoint is one way for an end to join a connection. The ends exchange theirs.
+type Endpoint struct {
 	rdma.Path
 	Subnet     netip.Prefix `json:"subnet"`
 	MaxMessage int64        `json:"max_message"`
@@ -28,16 +28,16 @@ type endpoint struct {
 	function *p2p.Address
 }
 
-// ChooseNIC returns the path that a connection to a peer's NIC would prefer.
-func (r *Engine) ChooseNIC(peer netip.Addr, o ConnOptions) (rdma.Path, error) {
-	ends, err := r.endpoints(o, netip.Addr{})
+// Choose returns the endpoint that a connection to a peer's NIC would prefer.
+func (e *Engine) Choose(peer netip.Addr, o ConnOptions) (Endpoint, error) {
+	ends, err := e.endpoints(o, netip.Addr{})
 	if err != nil {
-		return rdma.Path{}, err
+		return Endpoint{}, err
 	}
 	return towards(ends, peer.Unmap().WithZone(""))
 }
 
-func (r *Engine) endpoints(o ConnOptions, control netip.Addr) ([]endpoint, error) {
+func (e *Engine) endpoints(o ConnOptions, control netip.Addr) ([]Endpoint, error) {
 	if err := o.check(); err != nil {
 		return nil, err
 	}
@@ -49,7 +49,7 @@ func (r *Engine) endpoints(o ConnOptions, control netip.Addr) ([]endpoint, error
 	if len(devices) > 1 && o.NIC == "" && o.GPU >= 0 {
 		// Without a GPU or a tree, no NIC is nearer than another.
 		if properties, err := gpu.Describe(o.GPU); err == nil {
-			if m, err := r.Topology.Machine(); err == nil {
+			if m, err := e.Topology.Machine(); err == nil {
 				nearer = func(a, b p2p.Address) int {
 					return m.Compare(m.Pair(properties.Address, a), m.Pair(properties.Address, b))
 				}
@@ -60,8 +60,8 @@ func (r *Engine) endpoints(o ConnOptions, control netip.Addr) ([]endpoint, error
 }
 
 // endpointsOf lists what the options allow, best first.
-func endpointsOf(devices []rdma.Device, o ConnOptions, control netip.Addr, nearer func(a, b p2p.Address) int) ([]endpoint, error) {
-	var ends []endpoint
+func endpointsOf(devices []rdma.Device, o ConnOptions, control netip.Addr, nearer func(a, b p2p.Address) int) ([]Endpoint, error) {
+	var ends []Endpoint
 	var problems, names []string
 	for _, d := range devices {
 		if names = append(names, d.Name); o.NIC != "" && d.Name != o.NIC {
@@ -83,7 +83,7 @@ func endpointsOf(devices []rdma.Device, o ConnOptions, control netip.Addr, neare
 				problems = append(problems, fmt.Sprintf("port %d of %s %v", p.Number, d.Name, err))
 			}
 			for _, g := range gids {
-				ends = append(ends, endpoint{
+				ends = append(ends, Endpoint{
 					Path: rdma.Path{
 						NIC: d.Name, Port: p.Number, Ethernet: p.Ethernet, GIDIndex: g.Index, GID: g.Address, LID: p.LID,
 						MTU: cmp.Or(o.MTU, p.MTU), Software: d.Address == nil,
@@ -99,13 +99,13 @@ func endpointsOf(devices []rdma.Device, o ConnOptions, control netip.Addr, neare
 			cmp.Or(strings.Join(problems, "; "), fmt.Sprintf("none is named %q, only %s", o.NIC, strings.Join(names, ", "))))
 	}
 
-	distance := func(a, b endpoint) int {
+	distance := func(a, b Endpoint) int {
 		if a.Software || b.Software {
 			return cmp.Compare(oneIf(a.Software), oneIf(b.Software))
 		}
 		return nearer(*a.function, *b.function)
 	}
-	slices.SortStableFunc(ends, func(a, b endpoint) int { return cmp.Or(distance(a, b), a.demerit()-b.demerit()) })
+	slices.SortStableFunc(ends, func(a, b Endpoint) int { return cmp.Or(distance(a, b), a.demerit()-b.demerit()) })
 	for i := 1; i < len(ends); i++ {
 		ends[i].Rank = ends[i-1].Rank + oneIf(distance(ends[i-1], ends[i]) != 0)
 	}
@@ -140,10 +140,10 @@ func usableGIDs(p rdma.Port, o ConnOptions) ([]rdma.GID, error) {
 }
 
 // linkLocal addresses are on every Ethernet port, and say nothing of where it leads.
-func (e *endpoint) linkLocal() bool { return e.Ethernet && e.GID.IsLinkLocalUnicast() }
+func (e *Endpoint) linkLocal() bool { return e.Ethernet && e.GID.IsLinkLocalUnicast() }
 
 // demerit orders the addresses of NICs that are equally near.
-func (e *endpoint) demerit() int {
+func (e *Endpoint) demerit() int {
 	return 4*oneIf(e.linkLocal()) + 2*oneIf(!e.Control) + oneIf(!e.GID.Is4())
 }
 
@@ -155,7 +155,7 @@ const (
 	reachNone
 )
 
-func reach(a, b *endpoint) int {
+func reach(a, b *Endpoint) int {
 	switch {
 	case a.Ethernet != b.Ethernet || a.GID.Is4() != b.GID.Is4() || a.linkLocal() != b.linkLocal():
 		return reachNone
@@ -169,9 +169,9 @@ func reach(a, b *endpoint) int {
 	return reachNone
 }
 
-// match pairs the nearest endpoints among the likeliest to reach each other.
+// choosePair takes the nearest endpoints among the likeliest to reach each other.
 // Both ends run it on the same lists, and so agree.
-func match(first, second []endpoint) (a, b *endpoint, err error) {
+func choosePair(first, second []Endpoint) (a, b *Endpoint, err error) {
 	var best []int
 	for i := range first {
 		for j := range second {
@@ -189,7 +189,7 @@ func match(first, second []endpoint) (a, b *endpoint, err error) {
 	return a, b, nil
 }
 
-func (e *endpoint) String() string {
+func (e *Endpoint) String() string {
 	if e.Ethernet {
 		return "RoCE at " + e.GID.String()
 	}
@@ -197,20 +197,20 @@ func (e *endpoint) String() string {
 }
 
 // towards chooses for a peer of which only an address is known, if that.
-func towards(ends []endpoint, peer netip.Addr) (rdma.Path, error) {
+func towards(ends []Endpoint, peer netip.Addr) (Endpoint, error) {
 	if !peer.IsValid() {
-		return ends[0].Path, nil
+		return ends[0], nil
 	}
-	chosen := slices.MinFunc(ends, func(a, b endpoint) int { return a.reachOf(peer) - b.reachOf(peer) })
+	chosen := slices.MinFunc(ends, func(a, b Endpoint) int { return a.reachOf(peer) - b.reachOf(peer) })
 	if chosen.reachOf(peer) == reachNone {
-		return rdma.Path{}, fmt.Errorf("%w: no RoCE v2 GID is of the same kind as %v", rdma.ErrNoNIC, peer)
+		return Endpoint{}, fmt.Errorf("%w: no RoCE v2 GID is of the same kind as %v", rdma.ErrNoNIC, peer)
 	}
-	return chosen.Path, nil
+	return chosen, nil
 }
 
-func (e *endpoint) reachOf(peer netip.Addr) int {
+func (e *Endpoint) reachOf(peer netip.Addr) int {
 	if !e.Ethernet {
 		return reachSure // an IP address says nothing against a LID
 	}
-	return reach(e, &endpoint{Path: rdma.Path{Ethernet: true, GID: peer}})
+	return reach(e, &Endpoint{Path: rdma.Path{Ethernet: true, GID: peer}})
 }

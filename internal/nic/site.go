@@ -1,0 +1,99 @@
+package nic
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/peerlane/peerlane/gpu"
+	"github.com/peerlane/peerlane/internal/completion"
+	"github.com/peerlane/peerlane/internal/memory"
+)
+
+// site is a connection's dealings with one GPU: flushes and copies.
+type site struct {
+	*memory.Site
+	// exposed is set once the peer has been allowed to write to the GPU, and
+	// unflushed while the NIC's writes to it await a flush.
+	exposed, unflushed bool
+
+	copier  memory.Copier
+	copy    [1]gpu.Copy
+	copying completion.FIFO[*chunk]
+}
+
+// startCopy begins to copy a chunk between its slab and its region.
+func (s *site) startCopy(c *chunk) (err error) {
+	r, one := c.request, &s.copy[0]
+	*one = gpu.Copy{To: c.slab.Pointer + uintptr(c.slabOffset), From: r.Region.Pointer + uintptr(r.Offset+c.offset), Length: c.length}
+	if r.Op.inward() {
+		one.To, one.From = one.From, one.To
+	}
+	if s.copier == nil {
+		if s.copier, err = s.TakeCopier(); err != nil {
+			return err
+		}
+	}
+	if err = s.copier.Start(memory.CopyDirection(r.Region.Means.Route(), !r.Op.inward()), s.copy[:]); err == nil {
+		c.copying = true
+		s.copying.Push(c)
+	}
+	return err
+}
+
+// sites are those of every GPU that the connection has had a region on.
+type sites []*site
+
+func (all *sites) at(where *memory.Site) *site {
+	for _, s := range *all {
+		if s.Site == where {
+			return s
+		}
+	}
+	*all = append(*all, &site{Site: where})
+	return (*all)[len(*all)-1]
+}
+
+// markExposed has the next flush cover every GPU that the peer may have written to.
+func (all sites) markExposed() {
+	for _, s := range all {
+		s.unflushed = s.unflushed || s.exposed
+	}
+}
+
+func (all sites) flush() (err error) {
+	for _, s := range all {
+		if s.unflushed {
+			s.unflushed, err = false, errors.Join(err, s.Device.FlushPeerWrites())
+		}
+	}
+	return err
+}
+
+func (all sites) copying() bool {
+	return slices.ContainsFunc(all, func(s *site) bool { return s.copying.Len() > 0 })
+}
+
+// finishCopies reports the copies that are over, or with wait, waits for all.
+func (all sites) finishCopies(wait bool, report func(*chunk, error)) (some bool) {
+	for _, s := range all {
+		for s.copying.Len() > 0 {
+			over, err := s.copier.Finish(wait)
+			if !over {
+				break
+			}
+			c := s.copying.Pop()
+			c.copying, some = false, true
+			report(c, err)
+		}
+	}
+	return some
+}
+
+func (all *sites) close() {
+	for _, s := range *all {
+		if s.copier != nil {
+			s.ReturnCopier(s.copier)
+		}
+	}
+	*all = nil
+}
