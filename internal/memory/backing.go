@@ -41,9 +41,6 @@ type Backing struct {
 	free    func() error // for memory that we allocated
 }
 
-// Keep adds a user to a backing that the caller holds.
-func (b *Backing) Keep() { b.refs.Take() }
-
 // Release ends one use. The last unpins the memory and, if it is ours, frees it.
 func (b *Backing) Release() error {
 	if !b.refs.Drop() {
