@@ -21,7 +21,7 @@ install: install-manual install-completion install-module
 install-manual: $(call if_go,build/peerlane)
 	pages=$$(mktemp -d) && trap 'rm -r "$$pages"' EXIT && build/peerlane __manual "$$pages" && \
 		install -D -m 644 -t '$(DESTDIR)$(MANDIR)/man1' "$$pages"/*.1
-	install -D -m 644 -t '$(SHARE_DIR)/doc/peerlane' docs/*.md
+	install -D -m 644 -t '$(SHARE_DIR)/doc/peerlane' docs/*.md CHANGELOG.md
 
 install-completion:
 	install -D -m 644 packaging/completion/peerlane.bash '$(SHARE_DIR)/bash-completion/completions/peerlane'

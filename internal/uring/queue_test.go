@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -148,5 +149,25 @@ func TestRingFinishesShortReads(t *testing.T) {
 	}
 	if got := string(sys.Bytes(memory, 6)); op.Err != nil || got != "abcdef" {
 		t.Fatalf("%q, %v", got, op.Err)
+	}
+}
+
+func TestPollingGivesWayToSleepForASlowOp(t *testing.T) {
+	q := newQueue(testRing(t), 8)
+	_, _, memory := queueFixture(t, 10)
+	r, w, err := os.Pipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer r.Close()
+	defer w.Close()
+	// As after a run of quick ops.
+	for q.ring.quick = 3; q.ring.quick > 0; {
+		before, op := q.ring.quick, &Op{File: File{int(r.Fd()), 1}}
+		op.AddMemory(memory, 1)
+		time.AfterFunc(20*time.Millisecond, func() { w.WriteString("x") })
+		if finish(q, op); op.Done != 1 || spinning.Load() || q.ring.quick == before {
+			t.Fatalf("%+v, with a standing of %d", op, q.ring.quick)
+		}
 	}
 }
