@@ -99,9 +99,12 @@ func relayedRead(t *testing.T, m *peerlane.Manager) peerlane.Request {
 
 func expectRead(t *testing.T, m *peerlane.Manager, q peerlane.Request) {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
-	defer cancel()
-	if result, err := m.Read(ctx, q); err != nil || result.Routes.Relay != q.Length {
+	var result peerlane.Result
+	reading := background(func() (err error) {
+		result, err = m.Read(t.Context(), q)
+		return err
+	})
+	if err := await(t, "reading a file", reading); err != nil || result.Routes.Relay != q.Length {
 		t.Fatalf("reading a file: %+v, %v", result.Routes, err)
 	}
 }
