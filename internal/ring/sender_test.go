@@ -77,3 +77,19 @@ func TestASlotIsFreeOnlyWithRoomForAllItsWrites(t *testing.T) {
 		t.Errorf("%d were begun: %v", s.Sent, err)
 	}
 }
+
+func TestAReplyIsHandedOverOnlyOnceFlushed(t *testing.T) {
+	for _, failure := range []error{nil, errors.New("no flush")} {
+		nic, flushes := &instant{}, 0
+		s := NewSender(SenderConfig{
+			Shape: Shape{Slots: 2, SlotSize: 16, ReplySize: 16}, Completions: nic, Pair: nic, Depth: 4, Flush: func() error { flushes++; return failure },
+		})
+		s.Start(Memory{}, testMTU, 0)
+		s.Step()
+		nic.ready = append(nic.ready, verbs.Completion{ID: kindReceive, Length: 5})
+		_, err := s.Step()
+		if _, _, ok := s.Take(); err != failure || ok != (failure == nil) || flushes != 1 {
+			t.Errorf("after %d flushes and %v, a reply: %v", flushes, err, ok)
+		}
+	}
+}

@@ -95,6 +95,23 @@ func TestRoceAWaitingEndLearnsOfTheOther(t *testing.T) {
 	expectNothingLeft(t)
 }
 
+func TestRoceNotesThatNobodyHearsEndTheConnection(t *testing.T) {
+	m := manager(t, peerlane.PolicyAuto)
+	a, b := connect(t, m, m, nil)
+	post(t, a, peerlane.Message{Op: peerlane.OpReceive})
+	for i := range 257 {
+		if err := a.Tell(t.Context(), []byte{byte(i)}); err != nil {
+			t.Fatalf("note %d: %v", i, err)
+		}
+	}
+	expectError(t, collect(t, a)[0].Err, peerlane.ErrDisconnected, "more than 256 notes")
+	for i := range 256 {
+		if note, err := b.Hear(t.Context()); err != nil || note[0] != byte(i) {
+			t.Fatalf("note %d: %v, %v", i, note, err)
+		}
+	}
+}
+
 func TestRoceRangesThatCannotFinishEndBothSides(t *testing.T) {
 	const size = 6 << 20
 	m := manager(t, peerlane.PolicyStaged)

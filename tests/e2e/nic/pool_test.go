@@ -246,6 +246,33 @@ func TestRoceManyStagedReceivesWaitTheirTurn(t *testing.T) {
 	expectContents(t, receiver.buffer, data)
 }
 
+func TestRoceReceivesTakeEightSlabsAtATime(t *testing.T) {
+	const count, length = 11, 100
+	m, n, data := manager(t, peerlane.PolicyAuto), manager(t, peerlane.PolicyStaged), promises.Random(7, count*length)
+	receiver := newSide(t, n, staged, make([]byte, slab+len(data)))
+	l, before := newLinks(t, 1, newSide(t, m, onHost, data), receiver)[0], held(t, "mr")
+	var sends []peerlane.Message
+	for at := int64(0); at < count*length; at += length {
+		post(t, l.b, peerlane.Message{Op: peerlane.OpReceive, Region: l.to, Offset: at, Length: slab})
+		sends = append(sends, peerlane.Message{Op: peerlane.OpSend, Region: l.from, Offset: at, Length: length})
+	}
+	if slabs := held(t, "mr") - before; slabs != 8 {
+		t.Errorf("%d slabs are registered", slabs)
+	}
+	succeed(t, l.a, sends...)
+	expectSuccess(t, l.b)
+	expectContents(t, receiver.buffer, data)
+}
+
+func TestRocePassesOverAPoolOfTwoSlabs(t *testing.T) {
+	m := manager(t, peerlane.PolicyAuto)
+	standin.Set(t, standin.BARBudget, 2*slab+slab/2)
+	means, reasons, err := m.ProbeNIC(t.Context(), rigtest.RDMADevice, relayed.allocate(t, m, make([]byte, 100)))
+	if expectCodes(t, reasons, "dma-buf", "peermem", "unregistered", "bar-full", "software-rdma"); err != nil || means != peerlane.MeansStaged {
+		t.Errorf("%s, %v", means, err)
+	}
+}
+
 func TestRoceARangesProgressMayWaitForAnotherRange(t *testing.T) {
 	const size = 5 << 20
 	ctx, cancel := context.WithTimeout(t.Context(), patience)

@@ -224,6 +224,22 @@ func TestRoceStagedRangesReuseTheirRing(t *testing.T) {
 	}
 }
 
+// One call has more writes than share a completion, than go in one list, and than the queues hold.
+func TestRoceManySmallWritesInOneCall(t *testing.T) {
+	const count, length = 301, 7
+	m, data := manager(t, peerlane.PolicyAuto), promises.Random(8, count*length)
+	a, b := connect(t, m, m, nil)
+	_, from := onHost.hold(t, m, a, data)
+	target := promises.Must(m.AllocHost(count * length))
+	remote := promises.Must(register(t, b, target, both, peerlane.MeansHost).Remote())
+	var writes []peerlane.Message
+	for at := int64(0); at < count*length; at += length {
+		writes = append(writes, peerlane.Message{Op: peerlane.OpWrite, Region: from, Offset: at, Length: length, Remote: remote, RemoteOffset: at})
+	}
+	succeed(t, a, writes...)
+	promises.Same(t, "target", target.Bytes(), data)
+}
+
 func TestRoceWaitsForEarlierGPUWork(t *testing.T) {
 	const size = 64 << 10
 	m := manager(t, peerlane.PolicyP2P)
