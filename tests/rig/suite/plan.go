@@ -47,6 +47,10 @@ var (
 	leftOutOn = map[string]string{"6.1": "^TestPair(Strangers|TransferCutShort|Bench)"}
 )
 
+// Linux 6.1's Soft-RoCE repeats, in softirqs, a send that finds no receive. Several
+// long ones can keep every thread from an emulated processor for minutes.
+var neverOn = map[string]string{"6.1": "^TestRoceLongSends"}
+
 // runs reports whether the boot runs the package in a directory.
 func (b boot) runs(dir string) bool {
 	name := filepath.Base(dir)
@@ -58,12 +62,13 @@ func (b boot) runs(dir string) bool {
 
 // leftOut returns a pattern of the tests that the boot does not run.
 func (b boot) leftOut() string {
+	patterns := []string{neverOn[b.kernel]}
 	if b.run == raceRun {
-		return raceLeftOut
+		patterns = append(patterns, raceLeftOut)
 	} else if b.shared {
-		return leftOutOn[b.kernel]
+		patterns = append(patterns, leftOutOn[b.kernel])
 	}
-	return ""
+	return strings.Trim(strings.Join(patterns, "|"), "|")
 }
 
 // hostGuests is how many guests the rig lets run at once.

@@ -25,3 +25,16 @@ func TestBootsOfAChoice(t *testing.T) {
 		}
 	}
 }
+
+func TestWhatABootLeavesOut(t *testing.T) {
+	for b, want := range map[boot]string{
+		{kernel: "6.12", shared: true}: "",
+		{kernel: "6.12", run: raceRun}: raceLeftOut,
+		{kernel: "6.1"}:                neverOn["6.1"],
+		{kernel: "6.1", shared: true}:  neverOn["6.1"] + "|" + leftOutOn["6.1"],
+	} {
+		if got := b.leftOut(); got != want {
+			t.Errorf("%+v: %q, want %q", b, got, want)
+		}
+	}
+}
