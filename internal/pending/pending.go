@@ -36,8 +36,8 @@ func create(name string, perm fs.FileMode) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	var old unix.Stat_t
-	err = unix.Stat(path, &old)
+	var old, found unix.Stat_t
+	err = unix.Stat(name, &old)
 	replaces := err == nil
 	switch {
 	case err == unix.ENOENT:
@@ -45,6 +45,8 @@ func create(name string, perm fs.FileMode) (*File, error) {
 		return nil, err
 	case old.Mode&unix.S_IFMT != unix.S_IFREG:
 		return nil, errNotRegular
+	case unix.Stat(path, &found) != nil:
+		return nil, errNameless // reached through /proc/self/fd
 	default:
 		// Renaming would get round a file's write protection.
 		if err := unix.Faccessat(unix.AT_FDCWD, path, unix.W_OK, unix.AT_EACCESS); err != nil {
@@ -76,7 +78,12 @@ type invalid string
 func (e invalid) Error() string { return string(e) }
 func (e invalid) Unwrap() error { return fs.ErrInvalid }
 
-const errNotRegular = invalid("it exists and is not a regular file")
+const (
+	errNotRegular = invalid("it exists and is not a regular file")
+	errNameless   = invalid("it stands for a file that has no name, which cannot be replaced")
+)
+
+var errPlantedLink = fmt.Errorf("%w: it is another user's symbolic link, in a directory that all may write to", unix.EACCES)
 
 // resolve returns the absolute name of what open(2) would create or write at
 // path: through symbolic links, even one whose target does not exist yet.
@@ -101,9 +108,18 @@ func resolve(path string) (string, error) {
 		} else if err != nil {
 			return "", err
 		}
-		target, err := os.Readlink(filepath.Join(dir, base))
+		var link, parent unix.Stat_t
+		if path = filepath.Join(dir, base); unix.Lstat(path, &link) != nil || link.Mode&unix.S_IFMT != unix.S_IFLNK {
+			return path, nil
+		}
+		// This is the rule of fs.protected_symlinks, which reading a link would get round.
+		const public = unix.S_ISVTX | unix.S_IWOTH
+		if unix.Stat(dir, &parent) == nil && parent.Mode&public == public && link.Uid != parent.Uid && int(link.Uid) != os.Geteuid() {
+			return "", errPlantedLink
+		}
+		target, err := os.Readlink(path)
 		if err != nil {
-			return filepath.Join(dir, base), nil
+			return "", errors.Unwrap(err)
 		}
 		if path = target; !filepath.IsAbs(target) {
 			path = dir + "/" + target
@@ -122,6 +138,10 @@ func (f *File) Publish() error {
 	}
 	if err := f.link(); err != nil {
 		return &fs.PathError{Op: "publish", Path: f.Name(), Err: err}
+	}
+	// Without a journal, syncing the directory leaves the file's own count of names at zero.
+	if err := f.Sync(); err != nil {
+		return err
 	}
 	directory, err := os.Open(filepath.Dir(f.path))
 	if err != nil {

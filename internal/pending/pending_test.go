@@ -3,6 +3,7 @@ package pending
 import (
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -101,6 +102,33 @@ func TestNamesMeanWhatTheyDoToOpen(t *testing.T) {
 	for name, want := range map[string]error{"": unix.ENOENT, "a": fs.ErrInvalid, "a/": unix.EISDIR, "absent/x": unix.ENOENT, "loop": unix.ELOOP, "/dev/null": fs.ErrInvalid} {
 		if _, err := Create(name, 0o666); !errors.Is(err, want) {
 			t.Errorf("%q: %v, want %v", name, err, want)
+		}
+	}
+}
+
+func TestALinkThatAnotherUserPlantedIsNotFollowed(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("only root can make another user's link")
+	}
+	t.Chdir(t.TempDir())
+	check(t, os.Mkdir("public", 0), os.Chmod("public", fs.ModeSticky|0o777), os.Symlink("../victim", "public/out"))
+	save(t, "public/out", "through our own link")
+	check(t, os.Lchown("public/out", 1234, 1234))
+	if _, err := Create("public/out", 0o666); !errors.Is(err, fs.ErrPermission) {
+		t.Error(err)
+	}
+}
+
+// /dev/stdout is such a name.
+func TestADescriptorsNameIsNotTakenForAFiles(t *testing.T) {
+	deleted, err := os.Create(filepath.Join(t.TempDir(), "deleted"))
+	check(t, err, os.Remove(deleted.Name()))
+	r, w, err := os.Pipe()
+	check(t, err)
+	for _, f := range []*os.File{deleted, r, w} {
+		defer f.Close()
+		if _, err := Create(fmt.Sprintf("/proc/self/fd/%d", f.Fd()), 0o666); !errors.Is(err, fs.ErrInvalid) {
+			t.Errorf("%s: %v", f.Name(), err)
 		}
 	}
 }

@@ -5,6 +5,7 @@ package faults
 import (
 	"bytes"
 	"os"
+	"path/filepath"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -59,6 +60,18 @@ func TestFaultsSyncedWritesSurviveAPowerCut(t *testing.T) {
 			rigtest.Run(t, "peerlane", "load", "--route", "p2p", "--length", "1000000", "--save", out, source)
 		})
 		promises.Same(t, out, must(os.ReadFile(out)), sample()[:1_000_000])
+	})
+	// Nothing there carries the file's own metadata along with its directory's.
+	t.Run("SaveWithoutAJournal", func(t *testing.T) {
+		v := volume{"ext4", t.TempDir(), []rigtest.Bay{"spare1"}}
+		rigtest.Run(t, "mkfs.ext4", "-qF", "-O", "^has_journal", "-E", "nodiscard,lazy_itable_init=0", v.device(), "32M")
+		check(t, unix.Mount(v.device(), v.dir, v.name, 0, ""))
+		source, out := store(t, raid.path(t, "source"), sample()[:1<<20]), filepath.Join(v.dir, "saved")
+		unix.Sync()
+		rigtest.CutPower(t, v.bays, func() { rigtest.Run(t, "peerlane", "load", "--host", "--save", out, source) }, func() { v.unmount(t) })
+		check(t, unix.Mount(v.device(), v.dir, v.name, 0, ""))
+		defer v.unmount(t)
+		promises.Same(t, out, must(os.ReadFile(out)), sample()[:1<<20])
 	})
 	// This write has reached the drive, and involves no cache but the drive's own.
 	t.Run("UnsyncedWritesDoNot", func(t *testing.T) {
