@@ -12,6 +12,9 @@ import (
 // MaxVectors is Linux's limit on the separate pieces of memory in one op.
 const MaxVectors = 1024
 
+// maxBlocked ends an op that is put off for ever, as a FUSE server can do.
+const maxBlocked = 100
+
 // File is a descriptor, which stays the caller's.
 type File struct {
 	FD int
@@ -42,7 +45,7 @@ type Op struct {
 	vectors []sys.Iovec
 	first   int // vectors before it are done
 	length  int64
-	blocked bool // the kernel could not do it without waiting
+	blocked int // attempts in a row that the kernel has put off
 }
 
 // Reset empties the op and keeps its storage and Tag.
@@ -97,13 +100,15 @@ func (op *Op) advance(result int64) (over bool) {
 	switch errno := unix.Errno(-result); {
 	case errno == unix.EAGAIN || errno == unix.EINTR || errno == unix.ECANCELED:
 		// Nothing here cancels: the kernel does when the submitting thread exits.
-		op.blocked = true
-		return false
+		if op.blocked++; op.blocked < maxBlocked {
+			return false
+		}
+		fallthrough
 	case result < 0:
 		op.Err = errno
 		return true
 	}
-	op.Done += result
+	op.Done, op.blocked = op.Done+result, min(op.blocked, 1)
 	if op.Done >= op.length-op.Slack {
 		return true
 	}

@@ -171,3 +171,15 @@ func TestPollingGivesWayToSleepForASlowOp(t *testing.T) {
 		}
 	}
 }
+
+func TestAnOpThatIsPutOffForEverFails(t *testing.T) {
+	op := &Op{}
+	for attempts := 0; !op.advance(-int64(unix.EAGAIN)); attempts++ {
+		if attempts > maxBlocked {
+			t.Fatal("it is tried for ever")
+		}
+	}
+	if op.Err != unix.EAGAIN {
+		t.Error(op.Err)
+	}
+}

@@ -142,7 +142,7 @@ func (r *ring) prepare(op *Op, tag uint64) {
 	if sqe.Opcode = read; op.Write {
 		sqe.Opcode = write
 	}
-	if op.blocked || op.File.Align == 1 && op.length >= parallelCopy {
+	if op.blocked > 0 || op.File.Align == 1 && op.length >= parallelCopy {
 		sqe.Flags |= sys.UringSQEAsync
 	}
 }
