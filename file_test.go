@@ -80,17 +80,18 @@ func TestADirectDescriptorThatCannotBeOpenedAgainTakesOnlySectors(t *testing.T) 
 	}
 }
 
+func descriptorsOf(path string) (n int) {
+	for _, link := range must(filepath.Glob("/proc/self/fd/*")) {
+		if target, _ := os.Readlink(link); target == path {
+			n++
+		}
+	}
+	return n
+}
+
 func TestClosingAnAdoptedFileLeavesTheCallersLocks(t *testing.T) {
 	m := promises.NewManager(t, peerlane.PolicyAuto)
 	path := filepath.Join(t.TempDir(), "database")
-	ours := func() (n int) {
-		for _, link := range must(filepath.Glob("/proc/self/fd/*")) {
-			if target, _ := os.Readlink(link); target == path {
-				n++
-			}
-		}
-		return n
-	}
 	f, other := must(os.Create(path)), must(os.Open(path))
 	for _, c := range []struct {
 		callers *os.File
@@ -114,12 +115,50 @@ func TestClosingAnAdoptedFileLeavesTheCallersLocks(t *testing.T) {
 			t.Errorf("mode %v: the lock is gone: %v", c.mode, err)
 		}
 	}
-	if n := ours(); n > 6 {
+	if n := descriptorsOf(path); n > 6 {
 		t.Errorf("%d descriptors of the file have piled up", n)
 	}
 	f.Close()
 	other.Close()
-	rigtest.Await(t, "the kept descriptors to be closed", func() bool { return ours() == 0 })
+	rigtest.Await(t, "the kept descriptors to be closed", func() bool { return descriptorsOf(path) == 0 })
+}
+
+// Its flags would be those of the descriptor that it was made from.
+func TestAKeptDuplicateServesNoOtherDescriptor(t *testing.T) {
+	m, path := promises.NewManager(t, peerlane.PolicyAuto), filepath.Join(t.TempDir(), "log")
+	first, second := must(os.Create(path)), must(os.Create(path))
+	defer first.Close()
+	defer second.Close()
+	if err := errors.Join(first.Chmod(0), unix.FcntlFlock(first.Fd(), unix.F_SETLK, &unix.Flock_t{Type: unix.F_WRLCK})); err != nil {
+		t.Fatal(err)
+	}
+	q := holding(m, []byte("new"))
+	unprivileged(func() {
+		must(m.Adopt(first)).Close()
+		q.File = must(m.Adopt(second))
+	})
+	must(unix.FcntlInt(first.Fd(), unix.F_SETFL, unix.O_APPEND))
+	if _, err := m.Write(t.Context(), q); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestATransferThatOutlivesItsAdoptedFileClosesNothing(t *testing.T) {
+	m := promises.NewManager(t, peerlane.PolicyAuto)
+	f, q := must(os.Create(filepath.Join(t.TempDir(), "database"))), holding(m, []byte("new"))
+	defer f.Close()
+	q.File = must(m.Adopt(f))
+	noticed, resume := make(chan bool, 2), make(chan bool)
+	batch := must(m.NewBatch(&peerlane.BatchOptions{Depth: 1, NoMerge: true, Notify: func() { noticed <- true; <-resume }}))
+	batch.Write(t.Context(), []peerlane.Request{q, q})
+	<-noticed
+	q.File.Close()
+	before := descriptorsOf(f.Name())
+	close(resume)
+	// From here on, the caller could be taking a lock.
+	if <-noticed; descriptorsOf(f.Name()) != before {
+		t.Errorf("%d descriptors are left of %d", descriptorsOf(f.Name()), before)
+	}
 }
 
 func TestFilesThatHideTheirLengthAreRefused(t *testing.T) {

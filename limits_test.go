@@ -51,32 +51,21 @@ func TestQueuesLeaveTheProcessItsDescriptors(t *testing.T) {
 	read(batches[0])
 }
 
-// The limit on a file's size fails a write part of the way, as a full disk does.
-func TestAFailedAppendTakesItsFollowersAlong(t *testing.T) {
-	const size, allowed = 6 * promises.Folio, 3 * promises.Folio
-	m, data := promises.NewManager(t, peerlane.PolicyAuto), promises.Nonzero(2, size)
-	good, unmapped := holding(m, data).Buffer, must(m.Wrap(1<<12, size))
-	for name, want := range map[string]error{"bad memory": unix.EFAULT, "no room": unix.EFBIG} {
-		t.Run(name, func(t *testing.T) {
-			file, middle := promises.NewFile(t, m, t.TempDir(), nil), unmapped
-			if want == unix.EFBIG {
-				limit(t, unix.RLIMIT_FSIZE, allowed)
-				middle = good
-			}
-			batch := must(m.NewBatch(nil))
-			batch.Write(t.Context(), []peerlane.Request{
-				{File: file, Buffer: good, Length: promises.Folio + 1},
-				{File: file, FileOffset: promises.Folio + 1, Buffer: middle, BufferOffset: promises.Folio + 1, Length: size - promises.Folio - 101, Tag: 1},
-				{File: file, FileOffset: size - 100, Buffer: good, BufferOffset: size - 100, Length: 100, Tag: 2},
-			})
-			done := promises.Drain(t, batch)
-			if done[0].Err != nil || !errors.Is(done[1].Err, want) || !errors.Is(done[2].Err, want) {
-				t.Errorf("%v, %v and %v", done[0].Err, done[1].Err, done[2].Err)
-			}
-			promises.Same(t, "file", must(os.ReadFile(file.Name())), data[:done[0].Bytes+done[1].Bytes+done[2].Bytes])
-		})
-	}
+func TestAStalledGPUHoldsUpNoCompletionOfABufferThatWasClosed(t *testing.T) {
+	m, stream := promises.NewManager(t, peerlane.PolicyStaged), standin.NewStream(t, 0)
+	q := peerlane.Request{File: promises.NewFile(t, m, t.TempDir(), []byte("data")), Buffer: must(m.Alloc(t.Context(), 0, 4)), Length: 4}
+	// The queue stands still during its first notice, with the second read unstarted.
+	noticed, resume := make(chan bool, 2), make(chan bool)
+	batch := must(m.NewBatch(&peerlane.BatchOptions{Depth: 1, NoMerge: true, Notify: func() { noticed <- true; <-resume }}))
+	batch.Read(t.Context(), []peerlane.Request{q, q})
+	<-noticed
+	q.Buffer.Close()
+	defer stream.Occupy()()
+	close(resume)
+	// Freeing the buffer has to wait for the GPU.
+	rigtest.Await(t, "the last completion", func() bool { return len(noticed) > 0 })
 }
+
 func TestTheManagerWaitsForABufferThatIsBeingClosed(t *testing.T) {
 	m, stream := promises.NewManager(t, peerlane.PolicyStaged), standin.NewStream(t, 0)
 	buffer := must(m.Alloc(t.Context(), 0, 100))

@@ -28,8 +28,8 @@ type call struct {
 
 // origin is what a group remembers of its call.
 type origin struct {
-	ctx           context.Context
-	epoch, serial uint64
+	ctx   context.Context
+	epoch uint64
 }
 
 // stopped returns why no more of the call may be started, if anything.
@@ -51,6 +51,8 @@ type group struct {
 	planner dmaplan.Planner
 	write   bool
 	writes  writeRules
+	growth  *growth // nil unless it lengthens the file
+	turn    int
 	open    int // requests
 }
 
@@ -73,6 +75,7 @@ func (c *call) admitAll() {
 		c.admitOrRefuse(valid[:n])
 		valid = valid[n:]
 	}
+	c.planGrowth()
 }
 
 // check refuses a request that is wrong by itself.
@@ -256,9 +259,12 @@ func (g *group) chooseRoute(inFile span, state fileState) (best dmaplan.Route, r
 
 func (g *group) end() {
 	if g.backing != nil {
-		_ = g.backing.Release()
+		_ = g.backing.ReleaseAside()
 	}
-	_ = g.file.release()
+	if g.growth != nil {
+		g.growth.leave(g.turn)
+	}
+	g.file.release()
 	*g = group{}
 }
 

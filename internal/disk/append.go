@@ -52,13 +52,11 @@ func (q *queue) startAppends() {
 	for i := len(q.appends.files) - 1; i >= 0; i-- {
 		for f, file := &q.appends.files[i], q.appends.files[i].file; f.file == file && f.writing == 0 && f.chunks[0].filled; {
 			first := f.chunks[0]
-			if first.doomed != nil {
-				q.fail(first, first.doomed)
-			} else if err := first.group.stopped(q.batch); err != nil {
+			if _, err := q.mayStart(first.group, first.extent()); err != nil {
 				q.fail(first, err)
 			} else {
 				for f.writing = 1; f.writing < len(f.chunks); f.writing++ {
-					if next := f.chunks[f.writing]; next.group != first.group || !next.filled || next.doomed != nil || !first.op.Join(&next.op, q.appends.maxBytes) {
+					if next := f.chunks[f.writing]; next.group != first.group || !next.filled || q.barred(next) || !first.op.Join(&next.op, q.appends.maxBytes) {
 						break
 					}
 				}
@@ -66,6 +64,11 @@ func (q *queue) startAppends() {
 			}
 		}
 	}
+}
+
+func (q *queue) barred(c *chunk) bool {
+	_, err := c.group.mayAppend(c.FileOffset)
+	return err != nil
 }
 
 // reapAppend ends the chunks that went in one's op. They are not tried again:
@@ -78,26 +81,5 @@ func (q *queue) reapAppend(first *chunk) {
 		c := q.appends.of(file).chunks[0]
 		c.arrive(0, len(c.parts), &op)
 		q.settle(c)
-	}
-}
-
-// failAppends fails what a group's call has yet to append to its file from an
-// offset on. Otherwise the file would reach its full length around a gap.
-func (q *queue) failAppends(g *group, offset int64, err error) {
-	if f := q.appends.of(g.file); f != nil {
-		for _, c := range f.chunks[f.writing:] {
-			if c.group.serial == g.serial && c.FileOffset >= offset && c.doomed == nil {
-				c.doomed = err
-			}
-		}
-	}
-	// Whatever of that call and file is in no chunk yet is at the front.
-	for i, r := range q.backlog.Items() {
-		if r.group.serial != g.serial || r.File != g.file || i > 0 && r.result.Err != nil {
-			break
-		}
-		if r.result.Err == nil && r.FileOffset >= offset && r.FileOffset+r.Length > r.group.size {
-			r.result.Err = err
-		}
 	}
 }

@@ -143,7 +143,7 @@ func (b *Batch) beginCall(ctx context.Context, count int) (*call, error) {
 	c := b.spareCalls[len(b.spareCalls)-1]
 	b.spareCalls = b.spareCalls[:len(b.spareCalls)-1]
 	b.calls++
-	c.origin, c.waits = origin{ctx, b.epoch.Load(), b.engine.serials.Add(1)}, memory.Waits{}
+	c.origin, c.waits = origin{ctx, b.epoch.Load()}, memory.Waits{}
 	c.requests, c.admitted, c.ended = b.completions.Open(c.requests[:0], count), c.admitted[:0], c.ended[:0]
 	kept := max(len(b.spareGroups)-count, 0)
 	c.spareGroups, b.spareGroups = append(c.spareGroups[:0], b.spareGroups[kept:]...), b.spareGroups[:kept]

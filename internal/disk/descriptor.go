@@ -18,17 +18,22 @@ type descriptor struct {
 	uring.File
 	file  *os.File
 	close func() error
+
 	// A borrowed descriptor was made from a caller's. A shared one is a duplicate,
 	// whose flags and position are the caller's too.
 	borrowed, shared bool
+	inode            inode
+	flags, source    int // what it was made with, and from
 }
+
+type inode struct{ device, number uint64 }
 
 func newDescriptor(file *os.File, close func() error) *descriptor {
 	return &descriptor{File: uring.File{FD: int(file.Fd()), Align: 1}, file: file, close: close}
 }
 
 // Closing any descriptor of a file drops all of the process's classic fcntl locks
-// on it. So a borrowed one is kept open if the file has a lock, until the process
+// on it. So a borrowed one is kept open if the file may have a lock, until the process
 // has no other descriptor through which it could hold or take one. Meanwhile it
 // serves the file's next adoption, so that they do not pile up.
 var kept struct {
@@ -40,17 +45,9 @@ var kept struct {
 // keptSweep is how often the other descriptors are looked for.
 const keptSweep = 250 * time.Millisecond
 
-type inode struct{ device, number uint64 }
-
 type keptFile struct {
-	descriptors []keptDescriptor
-	other       int // a descriptor that was not ours when last seen
-}
-
-type keptDescriptor struct {
-	file   *os.File
-	flags  int
-	shared bool
+	descriptors []*descriptor
+	other       int // a descriptor that was not kept when last seen
 }
 
 // borrow opens a descriptor's file again with some flags, or with shared, duplicates it.
@@ -58,8 +55,16 @@ func borrow(fd int, name string, stat *unix.Stat_t, flags int, shared bool) (*de
 	if !shared {
 		flags &= unix.O_ACCMODE | unix.O_DIRECT | unix.O_SYNC | unix.O_DSYNC | unix.O_APPEND
 	}
-	id, k := inode{stat.Dev, stat.Ino}, keptDescriptor{flags: flags, shared: shared}
-	if k.file = takeKept(id, k); k.file == nil {
+	id := inode{stat.Dev, stat.Ino}
+	file := takeKept(id, func(k *descriptor) bool {
+		if !k.shared {
+			return !shared && k.flags == flags
+		}
+		// A duplicate serves only for the descriptor that it is one of.
+		now, err := unix.FcntlInt(uintptr(k.FD), unix.F_GETFL, 0)
+		return shared && k.source == fd && err == nil && now == flags
+	})
+	if file == nil {
 		var own int
 		var err error
 		if shared {
@@ -70,22 +75,22 @@ func borrow(fd int, name string, stat *unix.Stat_t, flags int, shared bool) (*de
 		if err != nil {
 			return nil, err
 		}
-		k.file = os.NewFile(uintptr(own), name)
+		file = os.NewFile(uintptr(own), name)
 	}
-	d := newDescriptor(k.file, func() error { return closeOrKeep(id, k, fd) })
-	d.borrowed, d.shared = true, shared
+	d := newDescriptor(file, file.Close)
+	d.borrowed, d.shared, d.inode, d.flags, d.source = true, shared, id, flags, fd
 	return d, nil
 }
 
-func takeKept(id inode, like keptDescriptor) *os.File {
+func takeKept(id inode, suits func(*descriptor) bool) *os.File {
 	kept.Lock()
 	defer kept.Unlock()
 	f := kept.files[id]
 	for i := 0; f != nil && i < len(f.descriptors); i++ {
-		if k := f.descriptors[i]; k.flags == like.flags && k.shared == like.shared {
+		if k := f.descriptors[i]; suits(k) {
 			f.descriptors = slices.Delete(f.descriptors, i, i+1)
 			if !k.shared {
-				_, _ = unix.FcntlInt(k.file.Fd(), unix.F_SETFL, k.flags) // its last user may have added O_DIRECT
+				_, _ = unix.FcntlInt(uintptr(k.FD), unix.F_SETFL, k.flags) // its last user may have added O_DIRECT
 			}
 			return k.file
 		}
@@ -93,34 +98,62 @@ func takeKept(id inode, like keptDescriptor) *os.File {
 	return nil
 }
 
-func closeOrKeep(id inode, k keptDescriptor, callers int) error {
-	// Asked in this way, the process's own classic locks count as conflicts.
-	lock := unix.Flock_t{Type: unix.F_WRLCK}
-	if unix.FcntlFlock(k.file.Fd(), unix.F_OFD_GETLK, &lock) != nil || lock.Type == unix.F_UNLCK {
-		return k.file.Close()
+// firstLock returns a lock on the file. Asked in this way, Linux names the process's own classic locks too.
+func (d *descriptor) firstLock() (lock unix.Flock_t, found bool) {
+	lock.Type = unix.F_WRLCK
+	found = unix.FcntlFlock(uintptr(d.FD), unix.F_OFD_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK
+	return lock, found
+}
+
+// release closes the descriptor or keeps it. If that comes late, the caller may
+// be taking a lock at this moment.
+func (d *descriptor) release(late bool) error {
+	if !d.borrowed {
+		return d.close()
+	}
+	if _, locked := d.firstLock(); !locked && !late {
+		return d.close()
 	}
 	kept.Lock()
 	defer kept.Unlock()
 	if kept.files == nil {
 		kept.files = map[inode]*keptFile{}
 	}
-	if kept.files[id] == nil {
-		kept.files[id] = &keptFile{other: callers}
+	if kept.files[d.inode] == nil {
+		kept.files[d.inode] = &keptFile{other: d.source}
 	}
-	if kept.files[id].descriptors = append(kept.files[id].descriptors, k); !kept.sweeping {
+	if kept.files[d.inode].descriptors = append(kept.files[d.inode].descriptors, d); !kept.sweeping {
 		kept.sweeping = true
 		time.AfterFunc(keptSweep, sweepKept)
 	}
 	return nil
 }
 
+// sweepKept closes the kept descriptors of files that the process has no others of.
 func sweepKept() {
 	kept.Lock()
 	defer kept.Unlock()
+	ours, lone := map[int]bool{}, map[inode]*keptFile{}
+	for _, f := range kept.files {
+		for _, d := range f.descriptors {
+			ours[d.FD] = true
+		}
+	}
 	for id, f := range kept.files {
-		if len(f.descriptors) == 0 || !f.hasOther(id) {
-			for _, k := range f.descriptors {
-				_ = k.file.Close()
+		if len(f.descriptors) == 0 {
+			delete(kept.files, id)
+		} else if ours[f.other] || inodeOf(f.other) != id {
+			lone[id] = f
+		}
+	}
+	if len(lone) > 0 && findOthers(lone, ours) == nil {
+		for id, f := range lone {
+			// The search takes time, in which the file may have been opened and locked.
+			if lock, found := f.descriptors[0].firstLock(); found && int(lock.Pid) == os.Getpid() {
+				continue
+			}
+			for _, d := range f.descriptors {
+				_ = d.close()
 			}
 			delete(kept.files, id)
 		}
@@ -130,23 +163,22 @@ func sweepKept() {
 	}
 }
 
-// hasOther reports whether the process has the file open by a descriptor that is
-// not kept, or may have.
-func (f *keptFile) hasOther(id inode) bool {
-	isOther := func(fd int) bool {
-		var s unix.Statx_t
-		return unix.Statx(fd, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &s) == nil &&
-			id == inode{unix.Mkdev(s.Dev_major, s.Dev_minor), s.Ino} &&
-			!slices.ContainsFunc(f.descriptors, func(k keptDescriptor) bool { return int(k.file.Fd()) == fd })
-	}
-	if isOther(f.other) {
-		return true
-	}
+// findOthers takes out of lone the files that have a descriptor besides ours.
+func findOthers(lone map[inode]*keptFile, ours map[int]bool) error {
 	entries, err := os.ReadDir("/proc/self/fd")
 	for _, entry := range entries {
-		if f.other, _ = strconv.Atoi(entry.Name()); isOther(f.other) {
-			return true
+		fd, _ := strconv.Atoi(entry.Name())
+		if id := inodeOf(fd); !ours[fd] && lone[id] != nil {
+			lone[id].other = fd
+			delete(lone, id)
 		}
 	}
-	return err != nil
+	return err
+}
+
+// inodeOf asks no server, and returns the zero value for a closed descriptor.
+func inodeOf(fd int) inode {
+	var s unix.Statx_t
+	_ = unix.Statx(fd, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &s)
+	return inode{unix.Mkdev(s.Dev_major, s.Dev_minor), s.Ino}
 }

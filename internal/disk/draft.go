@@ -1,6 +1,7 @@
 package disk
 
 import (
+	"cmp"
 	"fmt"
 	"io/fs"
 	"os"
@@ -83,6 +84,18 @@ func (d *draft) spoil(err error) {
 	}
 }
 
+func (d *draft) checkWhole() error {
+	switch {
+	case d.published:
+		return fmt.Errorf("%w: it has been published already", fs.ErrInvalid)
+	case d.writes.Load() > 0:
+		return fmt.Errorf("%w: writes to it have not completed", fs.ErrInvalid)
+	case d.failure.Load() != nil:
+		return fmt.Errorf("it is not whole, after an earlier failure: %w", *d.failure.Load())
+	}
+	return nil
+}
+
 // Publish makes a file from Create durable and gives it its name, if it is whole.
 func (f *File) Publish() error {
 	if err := f.acquire(); err != nil {
@@ -95,17 +108,13 @@ func (f *File) Publish() error {
 	}
 	d.publishing.Lock()
 	defer d.publishing.Unlock()
-	switch {
-	case d.published:
-		return f.wrap("publish", fmt.Errorf("%w: it has been published already", fs.ErrInvalid))
-	case d.writes.Load() > 0:
-		return f.wrap("publish", fmt.Errorf("%w: writes to it have not completed", fs.ErrInvalid))
-	case d.failure.Load() != nil:
-		return f.wrap("publish", fmt.Errorf("it is not whole, after an earlier failure: %w", *d.failure.Load()))
+	if err := d.checkWhole(); err != nil {
+		return f.wrap("publish", err)
 	}
 	d.private.Store(false)
-	if err := f.Sync(); err != nil {
-		return err
+	// A write may have begun meanwhile, under the rules for a private file.
+	if err := cmp.Or(f.Sync(), d.checkWhole()); err != nil {
+		return f.wrap("publish", err)
 	}
 	err := d.file.Publish()
 	d.published = err == nil

@@ -12,12 +12,12 @@
 //     to the drive, and reaps them.
 //   - bounce.go: a chunk that cannot go in place passes through a slab of a pool.
 //
-// Writes have further rules, in write.go and append.go, and retry.go takes
-// failed chunks apart.
+// Writes have further rules, in write.go, append.go and growth.go, and retry.go
+// takes failed chunks apart.
 //
 // Locks, outermost first: completion.Ledger's, then Batch.mutex, then leaves:
-// Engine.mutex, a shelf's, a file's claims and the kept descriptors'. A queue
-// has none: its owner works without the batch's.
+// Engine.mutex, a shelf's, a file's claims, a growth's and the kept
+// descriptors'. A queue has none: its owner works without the batch's.
 package disk
 
 import (

@@ -95,7 +95,7 @@ func (e *Engine) newFile(name string, open func(*File) error) (*File, error) {
 		err = e.files.Add(f)
 	}
 	if err != nil {
-		_ = f.release()
+		_ = f.drop(false)
 		return nil, &fs.PathError{Op: "open", Path: name, Err: err}
 	}
 	return f, nil
@@ -207,9 +207,7 @@ func (f *File) chooseDescriptors(first *descriptor, stat *unix.Stat_t, flags int
 		return direct, err
 	}
 	// It is closed as the first is: only an adopted file has a caller's locks to spare.
-	if f.hold(second); !first.borrowed {
-		second.close = second.file.Close
-	}
+	f.hold(second).borrowed = first.borrowed
 	if direct {
 		f.cached = second
 	}
@@ -254,10 +252,15 @@ func (f *File) acquire() error {
 	return nil
 }
 
-func (f *File) release() (err error) {
+// release ends what acquire began.
+func (f *File) release() { _ = f.drop(true) }
+
+// drop closes the descriptors if nobody else uses them. With late, the caller's
+// Close may have returned long ago.
+func (f *File) drop(late bool) (err error) {
 	if f.refs.Drop() {
 		for _, d := range f.descriptors {
-			err = cmp.Or(err, d.close())
+			err = cmp.Or(err, d.release(late))
 		}
 	}
 	return err
@@ -302,6 +305,6 @@ func (f *File) Sync() error {
 func (f *File) Close() error {
 	return f.wrap("close", f.closing.Close(func() error {
 		defer f.engine.files.Remove(f)
-		return f.release()
+		return f.drop(false)
 	}))
 }

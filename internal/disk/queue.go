@@ -38,12 +38,17 @@ type chunk struct {
 	writeState
 }
 
+func (c *chunk) extent() dmaplan.Range {
+	return dmaplan.Range{FileOffset: c.FileOffset, Length: c.Length}
+}
+
 // part is a request's share of a chunk.
 type part struct {
-	request *request
-	before  route.Counts // the request's bytes that come before it
-	arrived int64
-	err     error // why not all
+	request  *request
+	before   route.Counts // the request's bytes that come before it
+	arrived  int64
+	err      error // why not all
+	hopeless bool  // it has failed by itself
 }
 
 // queue moves requests between one volume and one site. But for its ownership,
@@ -139,7 +144,7 @@ func (q *queue) fill() {
 	for planned := 0; q.backlog.Len() > 0 && planned <= q.depth; {
 		r := q.backlog.Front()
 		if r.result.Err == nil {
-			r.result.Err = r.group.stopped(q.batch)
+			_, r.result.Err = q.mayStart(r.group, r.Range)
 		}
 		if r.result.Err != nil {
 			q.drop(r)
@@ -155,11 +160,18 @@ func (q *queue) fill() {
 	q.startRetry()
 }
 
+// mayStart reports whether a group may move a range now, or why it never may.
+func (q *queue) mayStart(g *group, r dmaplan.Range) (bool, error) {
+	if err := g.stopped(q.batch); err != nil || !g.appends(r) {
+		return err == nil, err
+	}
+	return g.mayAppend(r.FileOffset)
+}
+
 // drop gives up the rest of the request at the front of the backlog.
 func (q *queue) drop(r *request) {
-	g, rest, err := r.group, r.Range, r.result.Err
-	if g.write && rest.FileOffset+rest.Length > g.size {
-		q.failAppends(g, rest.FileOffset, err)
+	if r.group.appends(r.Range) {
+		r.group.growth.fail(r.FileOffset, r.result.Err)
 	}
 	q.dequeue()
 }
@@ -209,9 +221,9 @@ func (q *queue) plan() *chunk {
 
 // start sets a planned chunk on its way, or stalls the queue until that is possible.
 func (q *queue) start(c *chunk) {
-	err := cmp.Or(c.doomed, c.group.stopped(q.batch))
-	ready := err == nil && (!c.group.write || q.claim(c))
-	if ready && c.Bounced {
+	// In this order, so that a chunk that waits holds nothing that another needs.
+	ready, err := q.mayStart(c.group, c.extent())
+	if ready = ready && (!c.group.write || q.claim(c)); ready && c.Bounced {
 		ready, err = q.carve(c)
 	}
 	switch {

@@ -30,14 +30,34 @@ func (q *queue) retry(c *chunk) bool {
 		return true
 	}
 	c.arrive(r.segment, r.segment+1, &c.op)
-	r.running = false
-	// A cancelled call's remaining segments keep the first attempt's error.
-	if r.segment++; r.segment < len(c.parts) && c.group.stopped(q.batch) == nil {
+	r.running, r.segment = false, c.nextAttempt(r.segment)
+	err := c.group.stopped(q.batch)
+	if err == nil && r.segment < len(c.parts) {
 		return true
+	}
+	for i := r.segment; i < len(c.parts); i++ {
+		if p := &c.parts[i]; !p.hopeless {
+			p.arrived, p.err = 0, err
+		}
 	}
 	r.failed.Pop()
 	r.segment = 0
 	return false
+}
+
+// nextAttempt returns the segment to try after one. A read that fails may leave
+// anything in its sectors of the slab, so neighbours that share one are read again.
+func (c *chunk) nextAttempt(last int) int {
+	next := last + 1
+	if c.parts[last].hopeless = c.op.Err != nil; c.op.Err != nil && c.Bounced && !c.op.Write {
+		for next > 0 && c.Segments[next-1].FileOffset+c.Segments[next-1].Length > c.op.Offset {
+			next--
+		}
+	}
+	for next < len(c.parts) && c.parts[next].hopeless {
+		next++
+	}
+	return next
 }
 
 func (q *queue) startRetry() {

@@ -56,9 +56,8 @@ type writeRules struct {
 type writeState struct {
 	cached  bool
 	claimed bool
-	appends bool  // it ends past the end of the file
-	filled  bool  // its memory holds the bytes
-	doomed  error // an earlier append has failed
+	appends bool // it ends past the end of the file
+	filled  bool // its memory holds the bytes
 }
 
 // checkWrite refuses a write that could not be like pwrite's.
@@ -161,11 +160,14 @@ func (c *chunk) chooseWrite(r *request) (planner *dmaplan.Planner, end int64) {
 	return &w.ragged, r.runEnd
 }
 
+// appends reports whether a range of the group lengthens its file.
+func (g *group) appends(r dmaplan.Range) bool { return g.write && r.FileOffset+r.Length > g.size }
+
 func (q *queue) plannedWrite(c *chunk) {
 	if !c.cached {
 		c.group.writes.directTo = c.FileOffset + c.Length
 	}
-	if c.appends = c.FileOffset+c.Length > c.group.size; c.appends {
+	if c.appends = c.group.appends(c.extent()); c.appends {
 		q.appends.join(c)
 	}
 }
@@ -179,8 +181,8 @@ func (q *queue) settleWrite(c *chunk) {
 		return
 	}
 	q.appends.leave(c)
-	if last := len(c.parts) - 1; c.doomed == nil && c.parts[last].arrived < c.Segments[last].Length {
-		q.failAppends(c.group, c.FileOffset, c.parts[last].err)
+	if last := len(c.parts) - 1; c.parts[last].arrived < c.Segments[last].Length {
+		c.group.growth.fail(c.FileOffset, c.parts[last].err)
 	}
 }
 
