@@ -63,7 +63,7 @@ func TestFaultsSyncedWritesSurviveAPowerCut(t *testing.T) {
 	})
 	// Nothing there carries the file's own metadata along with its directory's.
 	t.Run("SaveWithoutAJournal", func(t *testing.T) {
-		v := volume{"ext4", t.TempDir(), []rigtest.Bay{"spare1"}}
+		v := volume{"ext4", t.TempDir(), raw.bays}
 		rigtest.Run(t, "mkfs.ext4", "-qF", "-O", "^has_journal", "-E", "nodiscard,lazy_itable_init=0", v.device(), "32M")
 		check(t, unix.Mount(v.device(), v.dir, v.name, 0, ""))
 		source, out := store(t, raid.path(t, "source"), sample()[:1<<20]), filepath.Join(v.dir, "saved")
