@@ -2,6 +2,7 @@ package nic
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/peerlane/peerlane/internal/completion"
 	"github.com/peerlane/peerlane/internal/memory"
@@ -47,10 +48,10 @@ func (q *queue) carve(k kind, c *chunk) bool {
 		hold = memory.Matched
 	}
 	if k > receives || q.matching.found(k, number) {
-		return q.carveFrom(q.shareFor(k, c, hold), c)
+		return q.carveFrom(k, q.shareFor(k, c, hold), c)
 	}
 	s := q.shareFor(k, c, memory.Unmatched)
-	if q.carveFrom(s, c) {
+	if q.carveFrom(k, s, c) {
 		return true
 	}
 	// The share's own slabs are those of earlier messages, which come first in any case.
@@ -72,7 +73,7 @@ func (q *queue) shareFor(k kind, c *chunk, hold memory.Hold) *share {
 	return b.shares[len(b.shares)-1]
 }
 
-func (q *queue) carveFrom(s *share, c *chunk) bool {
+func (q *queue) carveFrom(k kind, s *share, c *chunk) bool {
 	if s.Slabs() >= s.most && !s.Fits(c.length) {
 		return false
 	}
@@ -88,6 +89,9 @@ func (q *queue) carveFrom(s *share, c *chunk) bool {
 		// Under a low limit on locked memory, fewer slabs still work.
 		if s.Release(slab); s.Slabs() > 0 {
 			s.most = s.Slabs()
+		}
+		// The backlog's other shares are held by earlier requests, which come first in any case.
+		if slices.ContainsFunc(q.backlogs[k].shares, func(s *share) bool { return s.Slabs() > 0 }) {
 			return false
 		}
 	}

@@ -362,7 +362,10 @@ func TestRoceAWaitForASlabEnds(t *testing.T) {
 	}
 }
 
-// spy is a control stream that counts the frames in which sends and receives look for each other.
+// matchFrame begins the frames in which sends and receives look for each other.
+const matchFrame = "PLNC\x01\x0c"
+
+// spy is a control stream that counts those frames.
 type spy struct {
 	net.Conn
 	old     bool // its end says nothing of them in its greeting
@@ -370,7 +373,7 @@ type spy struct {
 }
 
 func (s spy) Write(p []byte) (int, error) {
-	if s.matches.Add(int64(bytes.Count(p, []byte("PLNC\x01\x0c")))); s.old {
+	if s.matches.Add(int64(bytes.Count(p, []byte(matchFrame)))); s.old {
 		p = bytes.Replace(p, []byte(`"matches"`), []byte(`"unknown"`), 1)
 	}
 	return s.Conn.Write(p)

@@ -4,7 +4,9 @@ package nic
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
+	"net"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -163,8 +165,12 @@ func TestRoceRegistersInTheCallersDomain(t *testing.T) {
 }
 
 // The limit leaves room for the source and for one slab of the receiver's ring.
+func rerunWithLittleLockedMemory(t *testing.T) bool {
+	return rerun(t, "prlimit", "--memlock=8388608", "setpriv", "--reuid", "tester", "--regid", "tester", "--init-groups")
+}
+
 func TestRoceLivesWithLittleLockedMemory(t *testing.T) {
-	if rerun(t, "prlimit", "--memlock=8388608", "setpriv", "--reuid", "tester", "--regid", "tester", "--init-groups") {
+	if rerunWithLittleLockedMemory(t) {
 		return
 	}
 	const size = 5 << 20
@@ -183,5 +189,35 @@ func TestRoceLivesWithLittleLockedMemory(t *testing.T) {
 	if err := errors.Join(err, <-sending); err != nil {
 		t.Fatal(err)
 	}
+	expectContents(t, target, data)
+}
+
+// The first receives take all the slabs that can be registered. Then the peer says
+// that it has the sends, which moves the others to a share that has none yet.
+func TestRoceMatchedReceivesLiveWithLittleLockedMemory(t *testing.T) {
+	if rerunWithLittleLockedMemory(t) {
+		return
+	}
+	const count, length = 6, 100
+	m, data := manager(t, peerlane.PolicyStaged), promises.Random(6, count*length)
+	left, right := net.Pipe()
+	a, b := connectOver(t, left, right, m, m, nil)
+	_, from := onHost.hold(t, m, a, data)
+	target, to := staged.hold(t, m, b, make([]byte, slab+len(data)))
+	var sends []peerlane.Message
+	for at := int64(0); at < count*length; at += length {
+		post(t, b, peerlane.Message{Op: peerlane.OpReceive, Region: to, Offset: at, Length: slab})
+		sends = append(sends, peerlane.Message{Op: peerlane.OpSend, Region: from, Offset: at, Length: length})
+	}
+	// This is what a peer says whose own pool is short. The note shows that it has been read.
+	promises.Must(left.Write(append(binary.BigEndian.AppendUint64([]byte(matchFrame+"\x00\x20"), count), make([]byte, 24)...)))
+	if err := a.Tell(t.Context(), nil); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := b.Hear(t.Context()); err != nil || b.Err() != nil {
+		t.Fatal(err, b.Err())
+	}
+	succeed(t, a, sends...)
+	expectSuccess(t, b)
 	expectContents(t, target, data)
 }
