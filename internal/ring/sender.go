@@ -141,8 +141,8 @@ func (s *Sender) Step() (progress bool, err error) {
 	}
 	for i := range n {
 		done := &s.polled[i]
-		if err := done.Err(); err != nil {
-			return true, err
+		if err = done.Err(); err != nil {
+			break // the replies before it are still handed over
 		}
 		if done.ID&^countMask == kindSend {
 			s.completed = done.ID & countMask
@@ -157,7 +157,9 @@ func (s *Sender) Step() (progress bool, err error) {
 			return true, err
 		}
 	}
-	s.flushed = s.Answers
+	if s.flushed = s.Answers; err != nil {
+		return true, err
+	}
 	return n > 0, s.issue()
 }
 

@@ -93,3 +93,19 @@ func TestAReplyIsHandedOverOnlyOnceFlushed(t *testing.T) {
 		}
 	}
 }
+
+func TestRepliesThatCameBeforeAFailureAreHandedOver(t *testing.T) {
+	nic, flushes := &instant{}, 0
+	s := NewSender(SenderConfig{
+		Shape: Shape{Slots: 2, SlotSize: 16, ReplySize: 16}, Completions: nic, Pair: nic, Depth: 4, Flush: func() error { flushes++; return nil },
+	})
+	s.Start(Memory{}, testMTU, 0)
+	nic.ready = []verbs.Completion{{ID: kindReceive, Length: 5}, {ID: kindReceive | 1, Status: verbs.Unanswered}}
+	_, err := s.Step()
+	if _, length, ok := s.Take(); err != verbs.Unanswered || !ok || length != 5 || flushes != 1 {
+		t.Errorf("after %d flushes, a reply of %d bytes: %v; failed: %v", flushes, length, ok, err != nil)
+	}
+	if _, _, ok := s.Take(); ok {
+		t.Error("the receive that failed was handed over")
+	}
+}
