@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/netip"
@@ -12,6 +13,7 @@ import (
 	"time"
 
 	"github.com/peerlane/peerlane/dmaplan"
+	"github.com/peerlane/peerlane/rdma"
 )
 
 // Two rails are equally good, and each end lists a different one first.
@@ -36,6 +38,27 @@ func TestBothEndsAgree(t *testing.T) {
 		if x, y := <-choices, <-choices; x.own.Path != y.peer.Path || x.peer.Path != y.own.Path || x.queuePairs != c[2] || y.queuePairs != c[2] {
 			t.Errorf("%v: %v and %v", c, x, y)
 		}
+	}
+}
+
+func TestOnlyTheBestEndpointsAreOffered(t *testing.T) {
+	var devices []rdma.Device
+	for bus := range uint8(maxEndpoints + 6) {
+		devices = append(devices, roce(fmt.Sprint("mlx5_", bus), bus+1, 4096, fmt.Sprintf("2001:db8:aaaa:bbbb:cccc:dddd:eeee:%d/64", 1000+int(bus))))
+	}
+	ends, failures := endsOf(t, "", ConnOptions{}, devices...), make(chan error)
+	left, right := net.Pipe()
+	for _, stream := range []net.Conn{left, right} {
+		go func() {
+			agreed, err := newControl(stream, time.Minute).greet(time.Now().Add(time.Minute), ends, 0)
+			if err == nil && agreed.own.NIC != "mlx5_0" {
+				err = fmt.Errorf("chose %s", agreed.own.NIC)
+			}
+			failures <- err
+		}()
+	}
+	if err := errors.Join(<-failures, <-failures); err != nil {
+		t.Error(err)
 	}
 }
 

@@ -441,6 +441,57 @@ func TestAnswers(t *testing.T) {
 	}
 }
 
+// One step meets more completions, answers and used receives than a call to the NIC takes.
+func TestABurstLongerThanOneList(t *testing.T) {
+	const count = 2*verbs.PostLimit + 7
+	w := newWorld(t, 1, Shape{Slots: 256, SlotSize: 16, ReplySize: 16}, 0)
+	w.send(count, 16)
+	w.step()
+	if w.expect(Counts{Published: count}); w.receives != w.Receives {
+		t.Errorf("%d of %d receives are posted", w.receives, w.Receives)
+	}
+	for range count {
+		w.answer(0, 16)
+	}
+	w.step()
+	if w.work(count); !slices.Equal(w.replied, w.published) {
+		t.Errorf("replied to %v", w.replied)
+	}
+}
+
+func TestAnAnswerFarBeyondThoseOwedWaitsForThem(t *testing.T) {
+	w := newWorld(t, 1, Shape{Slots: 128, SlotSize: 16, ReplySize: 16}, 0)
+	w.send(lookAhead+1, 16)
+	w.settle(false)
+	w.answer(lookAhead, 16)
+	if w.settle(false); len(w.replied) > 0 {
+		t.Errorf("replied to %v", w.replied)
+	}
+	w.answer(0, 16)
+	if w.settle(false); !slices.Equal(w.replied, []uint64{0, lookAhead}) {
+		t.Errorf("replied to %v", w.replied)
+	}
+}
+
+func TestAnEntryIsNotUsedAgainBeforeItsAnswer(t *testing.T) {
+	w := newWorld(t, 1, Shape{Slots: 4, SlotSize: 16, ReplySize: 16}, 0)
+	w.send(1, 16)
+	w.settle(false)
+	for range 3 {
+		w.send(1, 16)
+		w.settle(false)
+		w.answer(1, 16)
+		w.settle(false)
+	}
+	// The message for the held slot is lost, so the next finds its slot free, but not its entry.
+	w.compose(16)
+	w.send(1, 16)
+	w.settle(false)
+	w.expectPublished(0, 1, 2, 3)
+	w.settle(true)
+	w.expectPublished(0, 1, 2, 3, 5)
+}
+
 func TestACallingConsumerIsNotGivenWhatIsKnownToBeOverrun(t *testing.T) {
 	w := newWorld(t, 1, oneWrite, 0)
 	w.Polled = false

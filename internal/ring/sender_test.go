@@ -109,3 +109,28 @@ func TestRepliesThatCameBeforeAFailureAreHandedOver(t *testing.T) {
 		t.Error("the receive that failed was handed over")
 	}
 }
+
+// The other lap of landings stays with the NIC.
+func TestACallerHoldsOneLapOfReplies(t *testing.T) {
+	const slots = verbs.PostLimit + 6
+	nic := &instant{}
+	s := NewSender(SenderConfig{Shape: Shape{Slots: slots, SlotSize: 16, ReplySize: 16}, Completions: nic, Pair: nic, Depth: 2 * slots})
+	s.Start(Memory{}, testMTU, 0)
+	for landing := range uint64(2 * slots) {
+		nic.ready = append(nic.ready, verbs.Completion{ID: kindReceive | landing, Length: 1})
+	}
+	for len(nic.ready) > 0 {
+		s.Step()
+	}
+	var taken int64
+	for lap := range 2 {
+		for offset, _, ok := s.Take(); ok; offset, _, ok = s.Take() {
+			if taken++; offset != (taken-1)*16 {
+				t.Fatalf("reply %d is at %d", taken-1, offset)
+			}
+		}
+		if err := s.Return(); err != nil || taken != int64(lap+1)*slots || nic.receives != (lap+3)*slots {
+			t.Fatalf("lap %d: %d taken, %d receives posted, %v", lap, taken, nic.receives, err)
+		}
+	}
+}
