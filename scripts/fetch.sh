@@ -1,6 +1,6 @@
 #!/bin/bash
 # fetch.sh tools | rdma | kernel-6.1 | kernel-6.12 | kernel-7 | kernel-soak | linux-source |
-#          nv-p2p | cuda | nvcc | cufile | postgres
+#          nv-p2p | cuda | nvcc | cufile | postgres | safetensors
 #
 # Prints the cache directory that holds the named item, downloading and unpacking it first if
 # need be. Nothing is installed and root is not needed. Checkouts share the cache.
@@ -163,27 +163,30 @@ fetch_nv_p2p() {
 	rm -r "$dir/debs"
 }
 
-# Unpacks conda-forge packages, and nothing that they depend on, into env.
+# Unpacks conda-forge packages into env. With --no-deps, it leaves out what they depend on.
 conda_env() {
 	command -v micromamba >/dev/null || die "$item comes from conda-forge: install micromamba"
-	micromamba create -q -y -r "$dir/mamba" -p "$dir/env" --override-channels -c conda-forge --no-deps "$@"
+	micromamba create -q -y -r "$dir/mamba" -p "$dir/env" --override-channels -c conda-forge "$@" ||
+		die "micromamba could not install from conda-forge: $*"
 	rm -rf "$dir/mamba"
 }
 
 # Keeps the named files of conda-forge packages: from_conda 'PACKAGE...' FILE...
 from_conda() {
 	# shellcheck disable=SC2086
-	conda_env $1
+	conda_env --no-deps $1
 	(cd "$dir/env/targets/x86_64-linux" && cp -L "${@:2}" "$dir")
 	rm -rf "$dir/env"
 }
 
 # It uses the host's g++. What CUDA 12 builds runs on more drivers than what 13 does.
-fetch_nvcc() { conda_env cuda-{nvcc-tools,nvvm-tools,nvvm-impl,crt-tools,{nvcc-dev,crt-dev,cudart-dev,cudart-static,cccl}_linux-64}=12.4; }
+fetch_nvcc() { conda_env --no-deps cuda-{nvcc-tools,nvvm-tools,nvvm-impl,crt-tools,{nvcc-dev,crt-dev,cudart-dev,cudart-static,cccl}_linux-64}=12.4; }
 
 fetch_cuda() { from_conda cuda-cudart-dev_linux-64 include/cuda.h; }
 
 fetch_cufile() { from_conda 'libcufile=1.17 libcufile-dev=1.17' include/cufile.h lib/libcufile.so.0; }
+
+fetch_safetensors() { conda_env python=3.12 numpy=2 safetensors=0.8 'libblas=*=*netlib'; }
 
 # Installing the server would create a cluster and start it, and its headers depend on LLVM. Neither
 # is needed: PostgreSQL runs from wherever it is unpacked. Of its libraries, take those the host lacks.
@@ -198,7 +201,7 @@ fetch_postgres() {
 
 if [ ! -e "$dir/.complete" ]; then
 	case $item in
-	tools | rdma | linux-source | nv-p2p | cuda | nvcc | cufile | postgres) fetch=("fetch_${item/-/_}") ;;
+	tools | rdma | linux-source | nv-p2p | cuda | nvcc | cufile | postgres | safetensors) fetch=("fetch_${item/-/_}") ;;
 	kernel-6.1 | kernel-6.12) fetch=(fetch_kernel "${item#kernel-}") ;;
 	kernel-7) fetch=(fetch_backport) ;;
 	*) die "unknown item $item" ;;
