@@ -5,7 +5,7 @@
 
 GPU_CHECK_KERNELS := $(if $(NVCC)$(shell command -v micromamba),cuda-check)
 
-gpu-check-dir: build/peerlane build/libpeerlane.so build/cufile/libcufile.so capi-programs cufile-tests $(GPU_CHECK_KERNELS)
+gpu-check-dir: build/peerlane build/libpeerlane.so build/cufile/libcufile.so capi-programs cufile-tests build/safetensors $(GPU_CHECK_KERNELS)
 	@tests/gpucheck/bundle.sh build/gpu-check $(GPU_CHECK_KERNELS)
 
 gpu-check: $(if $(shell command -v go),gpu-check-dir)

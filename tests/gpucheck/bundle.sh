@@ -10,7 +10,7 @@ out=$final.new
 rm -rf "$out"
 mkdir -p "$out/build"
 
-cp -a build/peerlane build/libpeerlane*.so* build/cufile build/capi build/cufile-tests "$out/build"
+cp -a build/peerlane build/libpeerlane*.so* build/cufile build/capi build/cufile-tests build/safetensors "$out/build"
 rm -f "$out/build/cufile-tests/nvidia" # a link into this machine's cache
 cp --parents cgo/peerlane.h "$out"     # by which tests recognise the top
 cp tests/gpucheck/torch_gds.py "$out"

@@ -19,7 +19,9 @@ import (
 func (l Limits) impose() error {
 	switch l {
 	case LowMemlock:
-		if err := unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: 64 << 10, Max: 64 << 10}); err != nil || os.Getuid() != 0 {
+		err := unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: 64 << 10, Max: 64 << 10})
+		// On real hardware, the directories and the GPU may be open to no other user.
+		if err != nil || os.Getuid() != 0 || os.Getenv("PEERLANE_TEST_DIRS") != "" {
 			return err
 		}
 		return leaveRoot()

@@ -33,7 +33,7 @@ type Limits string
 const (
 	// Unlimited has no limit on locked memory or, if that cannot be had outside the rig, the highest.
 	Unlimited Limits = "unlimited"
-	// LowMemlock may lock 64 KiB, and is not root.
+	// LowMemlock may lock 64 KiB. Root becomes an ordinary user, except on real hardware.
 	LowMemlock Limits = "low-memlock"
 	// NoUring is refused io_uring, as in Docker's default profile.
 	NoUring Limits = "no-uring"
