@@ -70,20 +70,25 @@ func TestNoGPUFails(t *testing.T) {
 }
 
 func TestPyTorchMustHaveUsedOurLibrary(t *testing.T) {
-	const asked = "PyTorch 2.7 asked for 100 bytes each way\n"
-	const writes = "peerlane-cufile: pid 7: writes: direct=0 relay=0 staged=100 host=0 bytes in 6 transfers\n"
+	const asked = "PyTorch 2.7 asked for 100 bytes each way; 10 of those written are ragged\n"
 	reads := func(counts string) string {
 		return "peerlane-cufile: pid 7: reads: " + counts + " host=0 bytes in 6 transfers\n"
 	}
+	writing := func(counts string) string { return strings.Replace(reads(counts), "reads", "writes", 1) }
+	writes, stagedWrites := writing("direct=50 relay=40 staged=10"), writing("direct=0 relay=0 staged=100")
 	for _, c := range []struct {
 		output           string
 		peer, direct, ok bool
 	}{
 		{asked + reads("direct=60 relay=40 staged=0") + writes, true, true, true},
 		{asked + reads("direct=0 relay=100 staged=0") + writes, true, false, true},
-		{asked + reads("direct=0 relay=0 staged=100") + writes, false, false, true},
+		{asked + reads("direct=0 relay=0 staged=100") + stagedWrites, false, false, true},
 		{asked + reads("direct=0 relay=100 staged=0") + writes, true, true, false},
 		{asked + reads("direct=99 relay=0 staged=1") + writes, true, false, false},
+		{asked + reads("direct=60 relay=40 staged=0") + stagedWrites, true, false, false},
+		{asked + reads("direct=60 relay=40 staged=0") + writing("direct=89 relay=0 staged=11"), true, false, false},
+		{asked + reads("direct=60 relay=40 staged=0") + writing("direct=91 relay=0 staged=9"), true, false, false},
+		{asked + reads("direct=60 relay=40 staged=0") + writing("direct=0 relay=90 staged=10"), true, true, false},
 		{asked + reads("direct=0 relay=0 staged=99") + writes, false, false, false},
 		{asked + reads("direct=0 relay=0 staged=100"), false, false, false},
 		{asked, false, false, false},

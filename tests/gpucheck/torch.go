@@ -36,7 +36,7 @@ func (c *checker) torch() {
 			setting := "expandable_segments:" + expandable
 			name := fmt.Sprintf("PyTorch: %q, %s", dir, setting)
 			output, err := c.run(fmt.Sprintf("PyTorch %d expandable %s", i, expandable), ".",
-				[]string{"LD_PRELOAD=" + dropIn, "PEERLANE_CUFILE_SUMMARY=1", "PYTORCH_CUDA_ALLOC_CONF=" + setting},
+				[]string{"LD_PRELOAD=" + dropIn, "PEERLANE_CUFILE_SUMMARY=1", "PEERLANE_P2P_WRITES=1", "PYTORCH_CUDA_ALLOC_CONF=" + setting},
 				python, "torch_gds.py", dropIn, dir)
 			if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == cannotRun {
 				c.add(certify.NotRun, name, lastLine(output))
@@ -60,7 +60,7 @@ func (c *checker) torch() {
 }
 
 var (
-	askedLine   = regexp.MustCompile(`asked for (\d+) bytes each way`)
+	askedLine   = regexp.MustCompile(`asked for (\d+) bytes each way; (\d+) of those written are ragged`)
 	summaryLine = regexp.MustCompile(`peerlane-cufile: pid \d+: (.*)`)
 )
 
@@ -72,6 +72,7 @@ func judgeTorch(output string, wantPeer, wantDirect bool) error {
 		return errors.New("the script did not finish")
 	}
 	asked, _ := strconv.ParseInt(match[1], 10, 64)
+	ragged, _ := strconv.ParseInt(match[2], 10, 64)
 	for _, direction := range []string{"reads", "writes"} {
 		var direct, relay, staged, host int64
 		for _, line := range summaryLine.FindAllStringSubmatch(output, -1) {
@@ -84,8 +85,13 @@ func judgeTorch(output string, wantPeer, wantDirect bool) error {
 		if counted := direct + relay + staged + host; counted != asked {
 			return fmt.Errorf("peerlane's libcufile counted %d of the %d bytes of %s; did another library move them?", counted, asked, direction)
 		}
-		if direction == "reads" && (wantPeer && staged+host > 0 || wantDirect && direct == 0) {
-			return fmt.Errorf("certify passed the direct route, but reads went %d direct, %d relay, %d staged and %d host", direct, relay, staged, host)
+		var wantStaged int64
+		if direction == "writes" {
+			wantStaged = ragged
+		}
+		if wantPeer && (staged != wantStaged || host > 0) || wantDirect && direct == 0 {
+			return fmt.Errorf("certify passed the direct route, but %s went %d direct, %d relay, %d staged and %d host, with %d ragged",
+				direction, direct, relay, staged, host, wantStaged)
 		}
 	}
 	return nil

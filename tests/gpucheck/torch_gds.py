@@ -3,17 +3,22 @@
 Usage: LD_PRELOAD=LIBRARY python3 torch_gds.py LIBRARY DIR
 
 Exits 77, with the reason, if this machine's PyTorch cannot run it. Its last line
-says how many bytes it asked for, to be compared with the library's own count.
+says how many bytes it asked for, and how many of them a peer-to-peer write has to
+stage, to be compared with the library's own counts.
 """
 
 import ctypes
+import mmap
 import os
 import sys
 import tempfile
 import types
+from typing import Any, NoReturn
 
 MIB = 1 << 20
 GUARD = 4096
+# Only whole, aligned units of this size are written peer-to-peer: 2 MiB with pages of 4 KiB.
+GRAIN = mmap.PAGESIZE**2 // 8
 COMPLEMENT = bytes(range(255, -1, -1))
 
 # Size, file offset, and whether the tensor is registered. The first spans several
@@ -21,19 +26,19 @@ COMPLEMENT = bytes(range(255, -1, -1))
 CASES = [
     (64 * MIB, GUARD, True),
     (64 * MIB, 2 * GUARD, False),
-    (3 * MIB + 1235, GUARD + 333, True),
-    (3 * MIB + 1235, GUARD + 333, False),
+    (5 * MIB + 1235, GUARD + 333, True),
+    (5 * MIB + 1235, GUARD + 333, False),
     (GUARD, GUARD, True),
     (1, GUARD + 1, False),
 ]
 
 
-def cannot_run(reason):
+def cannot_run(reason: str) -> NoReturn:
     print(reason)
     sys.exit(77)
 
 
-def import_torch():
+def import_torch() -> Any:
     try:
         import torch
     except ModuleNotFoundError as error:
@@ -49,20 +54,20 @@ def import_torch():
     return torch
 
 
-def require_library(path):
+def require_library(path: str) -> None:
     """PyTorch may map NVIDIA's library as well, so ask which one the linker binds to."""
     ours, everything = ctypes.CDLL(os.path.abspath(path)), ctypes.CDLL(None)
     for name in ("cuFileRead", "cuFileWrite", "cuFileHandleRegister", "cuFileBufRegister"):
-        bound, wanted = (ctypes.cast(getattr(library, name, None), ctypes.c_void_p).value for library in (everything, ours))
+        bound, wanted = (ctypes.cast(getattr(library, name, 0), ctypes.c_void_p).value for library in (everything, ours))
         if bound is None or bound != wanted:
             sys.exit(f"{name} does not come from {path}")
 
 
-def round_trip(torch, path, size, offset, register):
-    def on_host(data):
+def round_trip(torch: Any, path: str, size: int, offset: int, register: bool) -> None:
+    def on_host(data: bytes) -> Any:
         return torch.frombuffer(bytearray(data), dtype=torch.uint8)
 
-    def put(data):
+    def put(data: bytes) -> None:
         with open(path, "wb") as plain:
             plain.write(data)
             plain.flush()
@@ -89,7 +94,13 @@ def round_trip(torch, path, size, offset, register):
         torch.cuda.gds.gds_deregister_buffer(storage)
 
 
-def main(library, directory):
+def ragged(size: int, offset: int) -> int:
+    """Counts a write's bytes outside whole units. The file goes on after it, so ends in none of those."""
+    first, last = (offset + GRAIN - 1) // GRAIN, (offset + size) // GRAIN
+    return size - max(last - first, 0) * GRAIN
+
+
+def main(library: str, directory: str) -> None:
     torch = import_torch()
     require_library(library)
     with tempfile.TemporaryFile(dir=directory) as file:
@@ -101,7 +112,8 @@ def main(library, directory):
         for case in CASES:
             round_trip(torch, path, *case)
             torch.cuda.empty_cache()
-    print(f"PyTorch {torch.__version__} asked for {sum(case[0] for case in CASES)} bytes each way", flush=True)
+    asked, staged = sum(size for size, _, _ in CASES), sum(ragged(size, offset) for size, offset, _ in CASES)
+    print(f"PyTorch {torch.__version__} asked for {asked} bytes each way; {staged} of those written are ragged", flush=True)
 
 
 if __name__ == "__main__":
