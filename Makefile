@@ -10,7 +10,7 @@
 # make bench-rdma  bench rdma against perftest, in the rig
 # make gpu-check   tests, certify and PyTorch on a real GPU; see docs/certify.md
 # make cuda-check  compile the ring's CUDA header and its example with nvcc, and check the PTX
-# make lint        gofmt, go vet, staticcheck, and sparse and W=1 on the modules
+# make lint        gofmt, go vet, staticcheck, ruff, mypy, and sparse and W=1 on the modules
 # make abi-check   compile our declarations of NVIDIA's interfaces and libibverbs against their headers
 
 export GOFLAGS ?= -buildvcs=false -trimpath
@@ -56,6 +56,7 @@ lint: rig-setup
 	go vet ./...
 	go vet -tags e2e ./...
 	go tool staticcheck -tags e2e ./...
+	scripts/check-python.sh
 	scripts/check-modules.sh lint
 
 abi-check: rig-setup

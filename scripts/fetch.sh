@@ -1,6 +1,6 @@
 #!/bin/bash
 # fetch.sh tools | rdma | kernel-6.1 | kernel-6.12 | kernel-7 | kernel-soak | linux-source |
-#          nv-p2p | cuda | nvcc | cufile | postgres | safetensors
+#          nv-p2p | cuda | nvcc | cufile | postgres | safetensors | python-lint
 #
 # Prints the cache directory that holds the named item, downloading and unpacking it first if
 # need be. Nothing is installed and root is not needed. Checkouts share the cache.
@@ -188,6 +188,9 @@ fetch_cufile() { from_conda 'libcufile=1.17 libcufile-dev=1.17' include/cufile.h
 
 fetch_safetensors() { conda_env python=3.12 numpy=2 safetensors=0.8 'libblas=*=*netlib'; }
 
+# Later versions find fault with more.
+fetch_python_lint() { conda_env python=3.12 ruff=0.16 'mypy>=1.20,<2.4'; }
+
 # Installing the server would create a cluster and start it, and its headers depend on LLVM. Neither
 # is needed: PostgreSQL runs from wherever it is unpacked. Of its libraries, take those the host lacks.
 fetch_postgres() {
@@ -201,7 +204,7 @@ fetch_postgres() {
 
 if [ ! -e "$dir/.complete" ]; then
 	case $item in
-	tools | rdma | linux-source | nv-p2p | cuda | nvcc | cufile | postgres | safetensors) fetch=("fetch_${item/-/_}") ;;
+	tools | rdma | linux-source | nv-p2p | cuda | nvcc | cufile | postgres | safetensors | python-lint) fetch=("fetch_${item/-/_}") ;;
 	kernel-6.1 | kernel-6.12) fetch=(fetch_kernel "${item#kernel-}") ;;
 	kernel-7) fetch=(fetch_backport) ;;
 	*) die "unknown item $item" ;;

@@ -12,7 +12,7 @@ memory = bytearray(os.path.getsize(path))
 tensor = torch.frombuffer(memory, dtype=torch.uint8)
 
 
-def load():
+def load() -> None:
     with open(path, "rb") as file:
         if file.readinto(memory) != len(memory):
             sys.exit(f"{path} shrank")
