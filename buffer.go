@@ -22,6 +22,15 @@ func newBuffer(b *memory.Buffer, err error) (*Buffer, error) {
 // Alloc allocates and pins memory in the primary context of the GPU with the
 // given CUDA ordinal. On a unified-memory machine it is host memory that the
 // GPU can address. Its contents are undefined.
+//
+// A buffer starts on a page boundary. One under 8 MiB, unless it is a multiple
+// of 2 MiB, is part of an arena: a CUDA allocation of up to 32 MiB that buffers
+// share with its pin. CUDA's calls on whole allocations, such as
+// cuIpcGetMemHandle, then take in the whole arena. Any other buffer is an
+// allocation of its own.
+//
+// If memory is short, Alloc waits a bounded time for closed buffers to give
+// theirs back, but not for those that a transfer or a region still uses.
 func (m *Manager) Alloc(ctx context.Context, gpu int, size int64) (*Buffer, error) {
 	return newBuffer(m.memory.Alloc(ctx, gpu, size))
 }
@@ -101,7 +110,7 @@ func (b *Buffer) WriteAt(p []byte, offset int64) (int, error) {
 	return b.buffer.Exchange(p, offset, true)
 }
 
-// Close unpins the buffer and, if the manager allocated it, frees it. Transfers
-// under way run to their end, and the last of them does the releasing; do not
-// free registered memory before they have completed.
+// Close unpins the buffer and, if the manager allocated it, frees it after
+// earlier GPU work. Transfers under way run to their end, and the last of them
+// does the releasing; do not free registered memory before they have completed.
 func (b *Buffer) Close() error { return b.buffer.Close() }

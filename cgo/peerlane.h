@@ -235,6 +235,11 @@ int peerlane_file_close(peerlane_file file);
 /*
  * Allocates and pins memory, of undefined contents, in the primary context of a
  * GPU. With PEERLANE_HOST it allocates zeroed host memory.
+ *
+ * A buffer starts on a page boundary. A GPU buffer under 8 MiB, unless it is a
+ * multiple of 2 MiB, shares a CUDA allocation and its pin with others, and calls
+ * such as cuIpcGetMemHandle take in all of them. If memory is short, this waits a
+ * bounded time for closed buffers that no transfer or region still uses.
  */
 int peerlane_buffer_alloc(peerlane_manager manager, int gpu, uint64_t size, peerlane_buffer *buffer);
 

@@ -76,8 +76,9 @@ func Open(ordinal int) (*Device, error) {
 // Close releases the context.
 func (d *Device) Close() error { return check("close GPU", C.pl_release(d.handle)) }
 
-// Alloc allocates GPU memory. Memory that this process has freed returns only
-// once its pin has drained, so Alloc waits for that before it gives up.
+// Alloc allocates GPU memory. Memory that this process has freed, or given to
+// [FreeAside], returns only once its pin has drained, so Alloc waits for that
+// before it gives up.
 func (d *Device) Alloc(ctx context.Context, size int64) (uintptr, error) {
 	for retry := true; ; retry = false {
 		answer := C.pl_alloc(d.context, C.size_t(size))
@@ -87,11 +88,18 @@ func (d *Device) Alloc(ctx context.Context, size int64) (uintptr, error) {
 		}
 		if !retry || size > d.Memory {
 			return 0, fmt.Errorf("%w: %d bytes wanted, and GPU %d has %d free of %d",
-				ErrOutOfMemory, size, d.Ordinal, C.pl_free_memory(d.context).value, d.Memory)
+				ErrOutOfMemory, size, d.Ordinal, d.FreeMemory(), d.Memory)
 		}
+		awaitFrees(ctx)
 		AwaitDrain(ctx)
+		if err := ctx.Err(); err != nil {
+			return 0, err
+		}
 	}
 }
+
+// FreeMemory returns how many bytes the GPU has free, or 0 if CUDA does not say.
+func (d *Device) FreeMemory() int64 { return int64(C.pl_free_memory(d.context).value) }
 
 // Free frees what Alloc returned.
 func (d *Device) Free(pointer uintptr) error {

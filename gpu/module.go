@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -124,6 +125,28 @@ const drainPatience = 20 * time.Second
 func AwaitDrain(ctx context.Context) {
 	pid := os.Getpid()
 	awaitPins(ctx, func(p PinRecord) bool { return p.Draining && p.PID == pid })
+}
+
+// freeing counts the calls of FreeAside that are under way. The module does not
+// yet list their pins as draining.
+var freeing atomic.Int64
+
+// FreeAside runs a function that unpins and frees GPU memory on a goroutine of
+// its own, because freeing waits for the GPU. [Device.Alloc] waits for it, for
+// a bounded time, if memory is short.
+func FreeAside(free func()) {
+	freeing.Add(1)
+	go func() {
+		defer freeing.Add(-1)
+		free()
+	}()
+}
+
+func awaitFrees(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, drainPatience)
+	defer cancel()
+	for freeing.Load() > 0 && pause(ctx) == nil {
+	}
 }
 
 func awaitPins(ctx context.Context, awaited func(PinRecord) bool) {

@@ -38,25 +38,29 @@ type Backing struct {
 	refs    lifetime.Refs
 	manager *Manager
 	pieces  []piece
+	lease   *lease       // if the memory is in an arena
 	free    func() error // for memory that we allocated
 }
 
 // Release ends one use. The last unpins the memory and, if it is ours, frees it.
-func (b *Backing) Release() error {
+func (b *Backing) Release() (err error) {
 	if !b.refs.Drop() {
 		return nil
 	}
 	for i := range b.pieces {
 		b.pieces[i].releasePin()
 	}
+	if b.lease != nil {
+		err = b.lease.release()
+	}
 	if b.free != nil {
 		return b.free()
 	}
-	return nil
+	return err
 }
 
 // ReleaseAside is Release without waiting for the GPU, as freeing memory would.
-// The manager's Close waits instead.
+// The manager's Close waits instead, as does an allocation that needs the memory.
 func (b *Backing) ReleaseAside() error {
 	if b.refs.DropUnlessLast() {
 		return nil
@@ -64,10 +68,10 @@ func (b *Backing) ReleaseAside() error {
 	if b.GPU == nil || b.manager.scope.Enter() != nil {
 		return b.Release()
 	}
-	go func() {
+	gpu.FreeAside(func() {
 		defer b.manager.scope.Leave()
 		_ = b.Release()
-	}()
+	})
 	return nil
 }
 
@@ -90,7 +94,7 @@ func (b *Backing) Current(from, to uintptr) bool {
 			return false
 		}
 	}
-	return b.Site != nil
+	return b.Site != nil && (b.lease == nil || !b.lease.ended.Load())
 }
 
 func (m *Manager) hostBacking(a gpu.Allocation, address uintptr, size int64) *Backing {
@@ -124,6 +128,9 @@ func (m *Manager) lookUp(ctx context.Context, pointer uintptr, size int64, pin b
 	}
 
 	b := &Backing{Site: s, GPU: s.Device, Gap: unregistered, manager: m}
+	if b.lease, err = leaseAt(first.ID, pointer, size); err != nil {
+		return nil, err
+	}
 	for _, a := range allocations {
 		b.pieces = append(b.pieces, piece{Allocation: a})
 	}
@@ -150,12 +157,16 @@ func allocationsAt(pointer uintptr, size int64) (found []gpu.Allocation, err err
 		}
 		if n := len(found); a.Start+uintptr(a.Size) <= at ||
 			n > 0 && (!found[n-1].Continues || a.Kind != found[0].Kind || a.Ordinal != found[0].Ordinal) {
-			return nil, fmt.Errorf("%w: the GPU allocation at %#x ends after %d of the buffer's %d bytes", fs.ErrInvalid, pointer, at-pointer, size)
+			return nil, endsEarly(pointer, int64(at-pointer), size)
 		}
 		found = append(found, a)
 		at = a.Start + uintptr(a.Size)
 	}
 	return found, nil
+}
+
+func endsEarly(pointer uintptr, room, size int64) error {
+	return fmt.Errorf("%w: the GPU allocation at %#x ends after %d of the buffer's %d bytes", fs.ErrInvalid, pointer, room, size)
 }
 
 // pin gives the backing what windows can be had. Only cancellation is an error.

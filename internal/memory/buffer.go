@@ -79,19 +79,43 @@ func (m *Manager) Alloc(ctx context.Context, ordinal int, size int64) (*Buffer, 
 				return nil, err
 			}
 		}
-		// Whole blocks, so that the end of the buffer has a window too.
-		if b.Pointer, err = s.Device.Alloc(ctx, dmaplan.Up(size, sys.BlockSize)); err != nil {
-			return nil, err
+		allocate := m.allocWhole
+		if shares(size) {
+			allocate = m.allocShared
 		}
-		free := func() error { return s.Device.Free(b.Pointer) }
-		backing, err := m.lookUp(ctx, b.Pointer, size, true)
-		if err != nil {
-			_ = free()
-			return nil, err
-		}
-		backing.free = free
-		return backing, nil
+		var backing *Backing
+		b.Pointer, backing, err = allocate(ctx, s, size)
+		return backing, err
 	})
+}
+
+// allocWhole makes a CUDA allocation, of whole blocks so that its end has a window too.
+func (m *Manager) allocWhole(ctx context.Context, s *Site, size int64) (uintptr, *Backing, error) {
+	pointer, err := s.Device.Alloc(ctx, dmaplan.Up(size, sys.BlockSize))
+	if err != nil {
+		return 0, nil, err
+	}
+	return m.own(ctx, pointer, size, func() error { return s.Device.Free(pointer) })
+}
+
+// allocShared takes part of an arena.
+func (m *Manager) allocShared(ctx context.Context, s *Site, size int64) (uintptr, *Backing, error) {
+	l, err := m.storeAt(s).take(ctx, dmaplan.Up(size, pageSize))
+	if err != nil {
+		return 0, nil, err
+	}
+	return m.own(ctx, l.span.start, size, l.end)
+}
+
+// own pins new memory under a backing that frees it, or else frees it at once.
+func (m *Manager) own(ctx context.Context, pointer uintptr, size int64, free func() error) (uintptr, *Backing, error) {
+	backing, err := m.lookUp(ctx, pointer, size, true)
+	if err != nil {
+		_ = free()
+		return 0, nil, err
+	}
+	backing.free = free
+	return pointer, backing, nil
 }
 
 // AllocHost allocates host memory.

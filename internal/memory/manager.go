@@ -1,10 +1,11 @@
-// Package memory owns what transfers read and write: buffers, the pins under
-// them, and the relay and staging pools through which bytes bounce. It also
-// waits for earlier GPU work, and makes the copies.
+// Package memory owns what transfers read and write: buffers, the arenas and
+// pins under them, and the relay and staging pools through which bytes bounce.
+// It also waits for earlier GPU work, and makes the copies.
 //
-// Locks, outermost first: Buffer.changing, Manager.opening or Site.preparing,
-// Pool.mutex, then Site.mutex or regions. A pool calls its wakers with its mutex held, so they
-// must take no lock.
+// Locks, outermost first: Buffer.changing or store.growing, Manager.opening or
+// Site.preparing, Pool.mutex, then Site.mutex, regions or arenas. No CUDA call is
+// made under arenas. A pool calls its wakers with its mutex held, so they must
+// take no lock.
 package memory
 
 import (
@@ -27,6 +28,7 @@ type Manager struct {
 	buffers lifetime.Set[*Buffer]
 	opening sync.Mutex // held while a GPU is opened, which is slow
 	sites   sync.Map   // ordinal → *Site
+	stores  sync.Map   // *Site → *store
 }
 
 // NewManager touches no GPU until memory on one is used.
