@@ -2,6 +2,7 @@
 package pending
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -16,9 +17,11 @@ import (
 // not even a kill leaves part of it behind, except on file systems without O_TMPFILE.
 type File struct {
 	*os.File
-	path      string
-	temporary string
-	named     bool // temporary exists
+	path                string
+	temporary           string
+	named               bool // temporary exists
+	replaces, published bool
+	failure             error // of a sync, which Linux reports only once
 }
 
 // Create starts a file that is to appear at path, with the permissions perm less
@@ -55,7 +58,7 @@ func create(name string, perm fs.FileMode) (*File, error) {
 		perm = 0o600 // so that nobody opens it before it has the old file's
 	}
 
-	f := &File{path: path, temporary: filepath.Join(filepath.Dir(path), ".peerlane-"+rand.Text())}
+	f := &File{path: path, replaces: replaces, temporary: filepath.Join(filepath.Dir(path), ".peerlane-"+rand.Text())}
 	fd, err := unix.Open(filepath.Dir(path), unix.O_TMPFILE|unix.O_RDWR|unix.O_CLOEXEC, uint32(perm.Perm()))
 	if err == unix.EOPNOTSUPP {
 		fd, err = unix.Open(f.temporary, unix.O_CREAT|unix.O_EXCL|unix.O_RDWR|unix.O_CLOEXEC, uint32(perm.Perm()))
@@ -131,14 +134,34 @@ func resolve(path string) (string, error) {
 // Unnamed reports whether the file is in no directory, so that no other program can open it.
 func (f *File) Unnamed() bool { return !f.named }
 
+// Published reports whether the file has its name.
+func (f *File) Published() bool { return f.published }
+
 // Publish makes the file durable and gives it its name. It stays open.
 func (f *File) Publish() error {
-	if err := f.Sync(); err != nil {
-		return err
+	var err error
+	// The old file may have been made more private meanwhile.
+	if old := new(unix.Stat_t); f.replaces && unix.Lstat(f.path, old) == nil && old.Mode&unix.S_IFMT == unix.S_IFREG {
+		err = inherit(int(f.Fd()), f.path, old)
 	}
-	if err := f.link(); err != nil {
+	if f.failure = cmp.Or(f.failure, f.Sync()); f.failure != nil {
+		return f.failure
+	}
+	if err == nil {
+		err = f.link()
+	}
+	if f.published = err == nil; f.published {
+		if err = f.syncName(); err != nil {
+			err = fmt.Errorf("it is in place, but a crash may undo that: %w", err)
+		}
+	}
+	if err != nil {
 		return &fs.PathError{Op: "publish", Path: f.Name(), Err: err}
 	}
+	return nil
+}
+
+func (f *File) syncName() error {
 	// Without a journal, syncing the directory leaves the file's own count of names at zero.
 	if err := f.Sync(); err != nil {
 		return err

@@ -132,3 +132,14 @@ func TestADescriptorsNameIsNotTakenForAFiles(t *testing.T) {
 		}
 	}
 }
+
+func TestAFileThatIsMadePrivateMeanwhileStaysSo(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "secret")
+	check(t, os.WriteFile(path, nil, 0o644))
+	f, err := Create(path, 0o666)
+	check(t, err, os.Chmod(path, 0o600))
+	before := attributes(t, path)
+	if check(t, f.Publish(), f.Close()); attributes(t, path) != before {
+		t.Errorf("it had %q, and has %q", before, attributes(t, path))
+	}
+}
