@@ -32,6 +32,11 @@ func TestPromises(t *testing.T) {
 				promises.Check(t, s)
 				promises.CheckWrites(t, s)
 				promises.CheckThresholds(t, s)
+				t.Run("Extents", func(t *testing.T) { promises.CheckExtents(t, s) })
+				t.Run("Streams", func(t *testing.T) { promises.CheckStreams(t, s) })
+				if dir != cached {
+					t.Run("Cache", func(t *testing.T) { promises.CheckCache(t, s) })
+				}
 			})
 		}
 	}

@@ -15,7 +15,7 @@ const MaxDepth = 4096
 // BatchOptions tune a batch.
 type BatchOptions struct {
 	// Depth is the most reads and writes in flight on each pair of a file system
-	// and a GPU. The default is 128, or fewer if they are large.
+	// and a GPU. The default suits the storage: 128 to 512, or fewer if they are large.
 	Depth int
 	// NoMerge keeps the requests for one file and buffer in their order, and
 	// gives each its own reads or writes.
@@ -64,8 +64,8 @@ func (m *Manager) NewBatch(options *BatchOptions) (*Batch, error) {
 	return &Batch{b}, nil
 }
 
-// Read starts reads, which ctx can cancel until they complete. It returns once
-// earlier GPU work has ended and any proof has run, and does not keep requests.
+// Read starts reads, which ctx can cancel until they complete. It returns once any
+// proof has run and, for [AfterEarlierWork], that work has ended. It does not keep requests.
 // It fails only if the batch is closed; otherwise each request, good or bad,
 // gets exactly one completion.
 func (b *Batch) Read(ctx context.Context, requests []Request) error {

@@ -20,6 +20,8 @@ type TransferCounters struct {
 	// Requests includes the Errors and the Cancelled. Reaching the end of a file is neither.
 	Requests, Errors, Cancelled int64
 	Routes                      Routes
+	// Cached counts the bytes that came from the page cache.
+	Cached int64
 	// StepDowns counts requests by [Reason.Code].
 	StepDowns map[string]int64
 	// Latency is a cumulative histogram. What is slower than its last limit
@@ -47,7 +49,7 @@ func (m *Manager) Counters() Counters {
 func countersOf(c *completion.Counters) TransferCounters {
 	out := TransferCounters{
 		Requests: c.Requests, Errors: c.Errors, Cancelled: c.Cancelled,
-		Routes: routesOf(&c.Bytes), StepDowns: map[string]int64{}, LatencySum: c.LatencySum,
+		Routes: routesOf(&c.Bytes), Cached: c.Cached, StepDowns: map[string]int64{}, LatencySum: c.LatencySum,
 	}
 	for code, count := range c.StepDowns {
 		if count > 0 {

@@ -81,7 +81,12 @@ func (f *File) Sync() error { return f.file.Sync() }
 //
 // It fails with [ErrInvalid] while writes are under way. Once a write or a Sync
 // has failed or been cancelled, it always fails, with that error: start a new file.
+// If only the last step fails, making the name durable, the error says that the file is in place.
 func (f *File) Publish() error { return f.file.Publish() }
+
+// Spoil makes every later Publish fail, with the given cause. It is for a write
+// that failed before it reached peerlane. Only a file from [Manager.Create] minds.
+func (f *File) Spoil(cause error) { f.file.Spoil(cause) }
 
 // Close closes the file. Transfers under way run to their end.
 func (f *File) Close() error { return f.file.Close() }

@@ -199,6 +199,13 @@ func TestOnlyAWholeFileIsPublished(t *testing.T) {
 		t.Errorf("after a cancelled write: %v", err)
 	}
 
+	refused, closed := save("refused"), must(m.NewBatch(nil))
+	closed.Close()
+	closed.Write(t.Context(), []peerlane.Request{refused})
+	if err := refused.File.Publish(); !errors.Is(err, peerlane.ErrClosed) {
+		t.Errorf("after a write to a closed batch: %v", err)
+	}
+
 	// The queue stands still during its first notice, with the second write unstarted.
 	early, noticed, resume := save("early"), make(chan bool, 2), make(chan bool)
 	batch := must(m.NewBatch(&peerlane.BatchOptions{Depth: 1, NoMerge: true, Notify: func() { noticed <- true; <-resume }}))

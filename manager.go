@@ -10,6 +10,7 @@
 //
 //   - It starts after earlier GPU work: that on [Request.Stream], or else all in
 //     the buffer's context. Its bytes are visible to kernels when it completes.
+//     [Request.Order] can make it a part of the stream, or skip the wait.
 //   - It never completes, even when cancelled, while a device can still write.
 //   - It changes no byte outside its range, in the buffer or in the file.
 //   - To every other reader and writer, a write looks like pwrite(2). The file
@@ -79,6 +80,10 @@ type Options struct {
 	// TryUnlisted admits paths that the topology rules cannot vouch for, as
 	// PEERLANE_TRY_UNLISTED=1 does. They must still pass the proof.
 	TryUnlisted bool
+	// PoolLimit is the most bytes that each of a GPU's pools, for [Relay] and for
+	// [Staged], may grow to; at least 8 MiB. By default that is 512 MiB of host
+	// memory, and an eighth of the GPU's BAR, between 32 and 256 MiB.
+	PoolLimit int64
 
 	_ struct{}
 }
@@ -122,6 +127,9 @@ func New(options *Options) (*Manager, error) {
 			*option = *option || on
 		}
 	}
+	if o.PoolLimit != 0 && o.PoolLimit < memory.PoolStep {
+		return nil, fmt.Errorf("%w: a pool limit of %d bytes is under 8 MiB", ErrInvalid, o.PoolLimit)
+	}
 	text := cmp.Or(os.Getenv("PEERLANE_TRAFFIC_CLASS"), "0")
 	class, err := strconv.ParseUint(text, 0, 8)
 	if err != nil {
@@ -129,7 +137,7 @@ func New(options *Options) (*Manager, error) {
 	}
 	policy := route.Policy{OnlyPeer: o.Policy == PolicyP2P, OnlyStaged: o.Policy == PolicyStaged, PeerWrites: o.PeerWrites, TryUnlisted: o.TryUnlisted}
 	m := &Manager{policy: o.Policy, scope: lifetime.NewScope(), topology: route.Topology{Read: liveMachine}}
-	m.memory = memory.NewManager(m.scope, policy)
+	m.memory = memory.NewManager(m.scope, policy, o.PoolLimit)
 	m.disk = disk.NewEngine(disk.Config{Scope: m.scope, Policy: policy, Memory: m.memory, Topology: &m.topology, Proofs: &m.proofs, Ledger: &m.ledger})
 	m.nics = nic.NewEngine(nic.Config{
 		Scope: m.scope, Policy: policy, Memory: m.memory, Topology: &m.topology, Proofs: &m.proofs, Ledger: &m.ledger, TrafficClass: int(class),

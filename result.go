@@ -92,13 +92,15 @@ type Result struct {
 	// are then the first of the range, and later ones may have changed too.
 	Bytes  int64
 	Routes Routes
+	// Cached counts those of the [Staged] and [Host] bytes that a read took from the page cache.
+	Cached int64
 
 	tally route.Tally
 }
 
 func resultOf(t *route.Tally) Result {
 	routes := routesOf(&t.Bytes)
-	return Result{Bytes: routes.Total(), Routes: routes, tally: *t}
+	return Result{Bytes: routes.Total(), Routes: routes, Cached: t.Cached, tally: *t}
 }
 
 // Reasons accounts for every byte that was relayed or staged.
@@ -113,6 +115,7 @@ func (r Result) Reasons() (reasons []Reason) {
 type Summary struct {
 	Bytes  int64
 	Routes Routes
+	Cached int64
 	// Reasons holds each distinct reason once, with the sum of its bytes.
 	Reasons []Reason
 
@@ -121,7 +124,7 @@ type Summary struct {
 
 // Add counts one more result. It allocates only for a reason not seen before.
 func (s *Summary) Add(r Result) {
-	s.Bytes += r.Bytes
+	s.Bytes, s.Cached = s.Bytes+r.Bytes, s.Cached+r.Cached
 	s.Routes.Add(r.Routes)
 	r.tally.Reasons(func(reason *route.Reason, taken dmaplan.Route, bytes int64) {
 		// The newest reason is the likeliest to recur.

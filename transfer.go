@@ -15,19 +15,47 @@ type Request struct {
 	Buffer       *Buffer
 	BufferOffset int64
 	Length       int64
-	// Stream is a CUstream whose earlier work the transfer waits for. If it is
-	// zero, the transfer waits for all work in the buffer's context. Neither
-	// wait can be cancelled.
+	// Extents scatter a read, or gather a write: the file's bytes from FileOffset on
+	// belong to these ranges of the buffer, in order. BufferOffset and Length must
+	// then be zero. The list is not kept after the call.
+	Extents []Extent
+	// Stream is a CUstream. Order says what it means.
 	Stream uintptr
+	Order  Order
+	// BypassCache has a read go to the drive even for bytes that are in the page
+	// cache. So does opening the file with O_DIRECT.
+	BypassCache bool
 	// Tag comes back in the request's [Completion].
 	Tag uint64
 
 	_ struct{}
 }
 
+// Extent is a range of a buffer: an Offset and a Length.
+type Extent = dmaplan.Extent
+
+// Order says how a transfer is ordered against GPU work.
+type Order uint8
+
+const (
+	// AfterEarlierWork has the call wait for the earlier work of [Request.Stream] or,
+	// if that is zero, of the buffer's whole context. The wait cannot be cancelled.
+	AfterEarlierWork = Order(disk.AfterEarlierWork)
+	// InStream makes the transfer a part of [Request.Stream], like a kernel; zero is
+	// the legacy default stream. Submitting it to a batch does not wait. It starts
+	// after the stream's earlier work, and later work waits for it.
+	//
+	// The stream goes on even if the transfer fails, is cancelled or meets the end
+	// of the file. Bytes of the range that the result does not count are then
+	// undefined. It completes only once the stream has reached it.
+	InStream = Order(disk.InStream)
+	// Unordered waits for nothing: the caller knows that no GPU work touches the range.
+	Unordered = Order(disk.Unordered)
+)
+
 func (q *Request) convert(into *disk.Request) {
 	into.FileOffset, into.BufferOffset, into.Length = q.FileOffset, q.BufferOffset, q.Length
-	into.Stream, into.Tag = q.Stream, q.Tag
+	into.Extents, into.Stream, into.Order, into.BypassCache, into.Tag = q.Extents, q.Stream, disk.Order(q.Order), q.BypassCache, q.Tag
 	if q.File != nil {
 		into.File = q.File.file
 	}
@@ -50,7 +78,7 @@ func (m *Manager) Read(ctx context.Context, q Request) (Result, error) {
 // it looks like pwrite(2): the file grows only over bytes that have been written.
 //
 // Only whole, aligned runs of 2 MiB bypass the page cache, or whole blocks in a
-// file from [Manager.Create]. Under every policy the rest passes through host
+// file from [Manager.Create]. Even under [PolicyP2P] the rest passes through host
 // memory, and beside peer-to-peer bytes has the reason "ragged".
 func (m *Manager) Write(ctx context.Context, q Request) (Result, error) {
 	return m.transfer(ctx, true, &q)
@@ -73,8 +101,8 @@ type Segment struct {
 	_ struct{}
 }
 
-// Plan returns the scatter list and the result that Read would have, and leaves
-// the buffer alone. It runs any proof that Read would.
+// Plan returns the scatter list and the result that Read would have if nothing were
+// cached, and leaves the buffer alone. It runs any proof that Read would.
 func (m *Manager) Plan(ctx context.Context, q Request) ([]Segment, Result, error) {
 	var request disk.Request
 	q.convert(&request)

@@ -11,6 +11,7 @@ type Report struct {
 	Bytes   int64           `json:"bytes"`
 	Seconds float64         `json:"seconds"`
 	Routes  peerlane.Routes `json:"routes"`
+	Cached  int64           `json:"cached,omitempty"`
 	// Reasons holds the text of each of the StepDowns.
 	Reasons   []string          `json:"reasons"`
 	StepDowns []peerlane.Reason `json:"step_downs"`
@@ -20,7 +21,7 @@ type Report struct {
 
 // NewReport returns the report of transfers that took so long in all.
 func NewReport(s peerlane.Summary, took time.Duration) Report {
-	r := Report{Bytes: s.Bytes, Seconds: took.Seconds(), Routes: s.Routes, Reasons: []string{}, StepDowns: []peerlane.Reason{}}
+	r := Report{Bytes: s.Bytes, Seconds: took.Seconds(), Routes: s.Routes, Cached: s.Cached, Reasons: []string{}, StepDowns: []peerlane.Reason{}}
 	for _, reason := range s.Reasons {
 		r.Reasons, r.StepDowns = append(r.Reasons, reason.Text), append(r.StepDowns, reason)
 	}

@@ -51,6 +51,9 @@ func total(ranges []peerlane.Request) (bytes int64) {
 // check refuses a range that is not within a buffer.
 func check(ranges []peerlane.Request) error {
 	for i, q := range ranges {
+		if len(q.Extents) > 0 {
+			return fmt.Errorf("%w: range %d has extents; give each as a range", peerlane.ErrInvalid, i)
+		}
 		if q.Buffer == nil || q.BufferOffset < 0 || q.Length < 0 || q.Length > q.Buffer.Size()-q.BufferOffset {
 			return fmt.Errorf("%w: range %d, of %d bytes at offset %d, is not within a buffer", peerlane.ErrInvalid, i, q.Length, q.BufferOffset)
 		}

@@ -188,6 +188,7 @@ static inline const char *pl_reason_name(unsigned code)
 		[PEERLANE_REASON_DMA_BUF] = "dma-buf",
 		[PEERLANE_REASON_PEERMEM] = "peermem",
 		[PEERLANE_REASON_RAGGED] = "ragged",
+		[PEERLANE_REASON_UNPINNED] = "unpinned",
 	};
 
 	return code < sizeof(names) / sizeof(*names) ? names[code] : NULL;

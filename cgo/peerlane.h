@@ -100,7 +100,8 @@ enum peerlane_reason_code {
 	PEERLANE_REASON_SOFTWARE_RDMA = 14, /* a remark: the NIC is software, so the CPU copied */
 	PEERLANE_REASON_DMA_BUF = 15,     /* the NIC cannot register the memory as a dma-buf */
 	PEERLANE_REASON_PEERMEM = 16,     /* nor through nvidia-peermem */
-	PEERLANE_REASON_RAGGED = 17       /* the ends of a write went through the page cache */
+	PEERLANE_REASON_RAGGED = 17,      /* the ends of a write went through the page cache */
+	PEERLANE_REASON_UNPINNED = 18     /* a remark: CUDA would not pin the staging memory */
 };
 #define PEERLANE_MAX_REASON_CODES 64 /* every code is below this, so a uint64_t can hold a set */
 
@@ -138,7 +139,12 @@ enum peerlane_policy {
 struct peerlane_options {
 	uint32_t policy; /* enum peerlane_policy */
 	uint32_t flags;
-	uint64_t reserved[7];
+	/*
+	 * The most bytes that each of a GPU's relay and staging pools may grow to; at least
+	 * 8 MiB. 0: an eighth of its BAR, from 32 to 256 MiB, and 512 MiB. Since 0.2.
+	 */
+	uint64_t pool_limit;
+	uint64_t reserved[6];
 };
 
 /*
@@ -161,7 +167,8 @@ struct peerlane_counters {
 	uint64_t latency_ns;                            /* the sum over all requests */
 	uint64_t routes[PEERLANE_MAX_ROUTES];           /* bytes by route */
 	uint64_t step_downs[PEERLANE_MAX_REASON_CODES]; /* requests by reason code */
-	uint64_t reserved[52];
+	uint64_t cached;                                /* bytes from the page cache */
+	uint64_t reserved[51];
 };
 
 /* Either pointer may be NULL. */
@@ -298,16 +305,45 @@ enum peerlane_op {
 	PEERLANE_OP_RECEIVE = 4          /* awaits one send or immediate */
 };
 
+/*
+ * Flags of a request, since 0.2. Without one of the first two, the call waits for
+ * the earlier work of the request's stream or, if that is NULL, of the buffer's context.
+ *
+ * IN_STREAM makes the transfer a part of its stream, like a kernel; NULL is the
+ * legacy default stream. Submitting does not wait. The transfer starts after the
+ * stream's earlier work, and later work waits for it. The stream goes on even if
+ * it fails, is cancelled or meets the end of the file; bytes of the range that the
+ * result does not count are then undefined. It completes only once the stream has reached it.
+ */
+#define PEERLANE_IN_STREAM 0x1u
+#define PEERLANE_UNORDERED 0x2u    /* wait for nothing: no GPU work touches the range */
+#define PEERLANE_BYPASS_CACHE 0x4u /* read from the drive even what is in the page cache */
+
+/* A range of a buffer. */
+struct peerlane_extent {
+	uint64_t offset;
+	uint64_t length;
+};
+#define PEERLANE_MAX_EXTENTS (1 << 20) /* in one request */
+
 struct peerlane_request {
 	peerlane_file file;
 	uint64_t file_offset;
 	peerlane_buffer buffer; /* of the same manager as the file */
 	uint64_t buffer_offset;
 	uint64_t length;
-	void *stream; /* the CUstream to wait for; NULL waits for the buffer's whole context */
+	void *stream; /* a CUstream; see the flags */
 	uint64_t tag; /* comes back in the result */
 	uint32_t op;  /* enum peerlane_op; only peerlane_batch_submit() looks at it */
-	uint32_t reserved[5];
+	uint32_t flags;
+	/*
+	 * Scatter and gather, since 0.2: the file's bytes from file_offset on belong to these
+	 * ranges of the buffer, in order. buffer_offset and length must then be 0.
+	 * The array is not kept after the call.
+	 */
+	const struct peerlane_extent *extents;
+	uint32_t extent_count;
+	uint32_t reserved[1];
 };
 
 struct peerlane_reason {
@@ -331,7 +367,8 @@ struct peerlane_result {
 	uint32_t message_op;    /* enum peerlane_op; only for a posted message */
 	uint32_t has_immediate; /* 1 if a receive met an immediate, and so no bytes, in place of a send */
 	uint32_t immediate;
-	uint32_t reserved[10];
+	uint64_t cached; /* those of the staged and host bytes that came from the page cache */
+	uint32_t reserved[8];
 	struct peerlane_reason reasons[PEERLANE_MAX_REASONS]; /* cover all relayed and staged bytes */
 	char error[256]; /* after an error, its text, cut to fit; else "" */
 };
@@ -359,7 +396,7 @@ int peerlane_write(const struct peerlane_request *request, struct peerlane_resul
 #define PEERLANE_BATCH_NO_MERGE 0x1u    /* give each request its own reads or writes, in order */
 
 struct peerlane_batch_options {
-	uint32_t depth; /* the most in flight per file system and GPU (0: up to 128); more are queued */
+	uint32_t depth; /* the most in flight per file system and GPU (0: to suit the storage); more are queued */
 	uint32_t flags;
 	uint64_t reserved[7];
 };
@@ -369,9 +406,9 @@ int peerlane_batch_create(peerlane_manager manager, const struct peerlane_batch_
 			  peerlane_batch *batch);
 
 /*
- * Starts requests, and does not keep the array. It returns once earlier GPU work
- * has ended and any proof has run. If it fails, as for a bad handle or op, none
- * was started. Otherwise each, even with a bad range, gets exactly one result.
+ * Starts requests, and does not keep the array. It returns once any proof has run
+ * and, unless the flags say otherwise, earlier GPU work has ended. If it fails, as for a
+ * bad handle or op, none was started. Otherwise each, even with a bad range, gets exactly one result.
  */
 int peerlane_batch_submit(peerlane_batch batch, const struct peerlane_request *requests, size_t count);
 

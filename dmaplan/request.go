@@ -58,6 +58,9 @@ func (r Range) After(n int64) Range {
 	return Range{r.FileOffset + n, r.BufferOffset + n, r.Length - n}
 }
 
+// Extent is a range of a buffer.
+type Extent struct{ Offset, Length int64 }
+
 // Segment is the part of one range that one request serves.
 type Segment struct {
 	Range

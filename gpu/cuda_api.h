@@ -23,6 +23,7 @@ typedef struct CUevent_st *pl_event;
 	X(CUDA_ERROR_NO_DEVICE, 100) \
 	X(CUDA_ERROR_INVALID_CONTEXT, 201) \
 	X(CUDA_ERROR_NOT_READY, 600) \
+	X(CUDA_ERROR_NOT_SUPPORTED, 801) \
 	X(CU_DEVICE_ATTRIBUTE_INTEGRATED, 18) \
 	X(CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED, 86) \
 	X(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES, 100) \
@@ -50,6 +51,9 @@ typedef struct CUevent_st *pl_event;
 	X(CU_MEMHOSTREGISTER_PORTABLE, 1) \
 	X(CU_MEMHOSTREGISTER_DEVICEMAP, 2) \
 	X(CU_STREAM_NON_BLOCKING, 1) \
+	X(CU_STREAM_CAPTURE_STATUS_NONE, 0) \
+	X(CU_STREAM_CAPTURE_MODE_RELAXED, 2) \
+	X(CU_MEMCPY_SRC_ACCESS_ORDER_STREAM, 1) \
 	X(CU_EVENT_DISABLE_TIMING, 2)
 
 #define PL_ENUMERATOR(name, value) PL_##name = value,
@@ -92,9 +96,21 @@ enum { PL_CONSTANTS(PL_ENUMERATOR) };
 	X(cuEventQuery, (pl_event)) \
 	X(cuEventSynchronize, (pl_event))
 
-/* Since CUDA 11.3 and 11.7. */
+/* The layout of CUmemcpyAttributes. Prototypes use NVIDIA's tag, so that they can be compared. */
+struct CUmemcpyAttributes_st;
+struct pl_copy_attributes {
+	unsigned source_order;
+	unsigned hints[4], flags;
+};
+
+/* Since CUDA 10.0, 10.0, 10.1, 11.3, 11.7, 12.0 and 13.0. */
 #define PL_OPTIONAL_CALLS(X) \
+	X(cuLaunchHostFunc, (pl_stream, void (*)(void *), void *)) \
+	X(cuStreamIsCapturing, (pl_stream, unsigned *)) \
+	X(cuThreadExchangeStreamCaptureMode, (unsigned *)) \
 	X(cuFlushGPUDirectRDMAWrites, (unsigned, unsigned)) \
-	X(cuMemGetHandleForAddressRange, (void *, pl_pointer, size_t, unsigned, unsigned long long))
+	X(cuMemGetHandleForAddressRange, (void *, pl_pointer, size_t, unsigned, unsigned long long)) \
+	X(cuStreamGetId, (pl_stream, unsigned long long *)) \
+	X(cuMemcpyBatchAsync_v2, (pl_pointer *, pl_pointer *, size_t *, size_t, struct CUmemcpyAttributes_st *, size_t *, size_t, pl_stream))
 
 #endif

@@ -226,10 +226,76 @@ pl_result pl_event_check(uintptr_t context, uintptr_t event, bool wait)
 	return WITHIN(context, (wait ? cu.cuEventSynchronize : cu.cuEventQuery)((pl_event)event));
 }
 
+pl_result pl_event_peek(uintptr_t context, uintptr_t event)
+{
+	unsigned mode = PL_CU_STREAM_CAPTURE_MODE_RELAXED;
+	pl_result result = cu.cuThreadExchangeStreamCaptureMode(&mode);
+
+	if (!result) {
+		result = pl_event_check(context, event, false);
+		cu.cuThreadExchangeStreamCaptureMode(&mode);
+	}
+	return result;
+}
+
+static pl_result describe_stream(pl_stream stream, struct pl_found_stream *found)
+{
+	unsigned status = PL_CU_STREAM_CAPTURE_STATUS_NONE;
+	pl_result result = cu.cuStreamIsCapturing(stream, &status);
+
+	found->capturing = !result && status != PL_CU_STREAM_CAPTURE_STATUS_NONE;
+	return result || found->capturing ? result : cu.cuStreamGetId(stream, &found->id);
+}
+
+struct pl_found_stream pl_stream_find(uintptr_t context, uintptr_t stream)
+{
+	struct pl_found_stream found = { .result = PL_CUDA_ERROR_NOT_SUPPORTED };
+	pl_context owner = (pl_context)context;
+
+	if (cu.cuStreamGetId)
+		found.result = (owner ? PL_CUDA_SUCCESS : cu.cuStreamGetCtx((pl_stream)stream, &owner)) ?:
+			       WITHIN(owner, describe_stream((pl_stream)stream, &found));
+	found.context = (uintptr_t)owner;
+	return found;
+}
+
+pl_result pl_launch(uintptr_t context, uintptr_t stream, void (*function)(void *), void *argument)
+{
+	return WITHIN(context, cu.cuLaunchHostFunc((pl_stream)stream, function, argument));
+}
+
+/* Fewer copies than LEAST_BATCH are left to the calls that every driver has. */
+enum { LEAST_BATCH = 8, MOST_BATCH = 256 };
+
+static pl_result queue_batch(pl_stream stream, const struct pl_copy *c, size_t count)
+{
+	struct pl_copy_attributes attributes = { .source_order = PL_CU_MEMCPY_SRC_ACCESS_ORDER_STREAM };
+	pl_pointer to[MOST_BATCH], from[MOST_BATCH];
+	size_t sizes[MOST_BATCH], first = 0;
+
+	for (size_t i = 0; i < count; i++) {
+		to[i] = c[i].to;
+		from[i] = c[i].from;
+		sizes[i] = c[i].length;
+	}
+	return cu.cuMemcpyBatchAsync_v2(to, from, sizes, count, (void *)&attributes, &first, 1, stream);
+}
+
 static pl_result queue_copies(pl_stream stream, enum pl_copy_kind kind, const struct pl_copy *c, size_t count)
 {
 	pl_result result = PL_CUDA_SUCCESS;
 
+	/* The legacy stream, whose handles are 0 and 1, takes no batch. Nor may every GPU. */
+	while (cu.cuMemcpyBatchAsync_v2 && (uintptr_t)stream > 1 && count >= LEAST_BATCH && !result) {
+		size_t some = count < MOST_BATCH ? count : MOST_BATCH;
+
+		if ((result = queue_batch(stream, c, some)) == PL_CUDA_ERROR_NOT_SUPPORTED) {
+			result = PL_CUDA_SUCCESS;
+			break;
+		}
+		c += some;
+		count -= some;
+	}
 	for (; count && !result; c++, count--) {
 		if (kind == PL_HOST_TO_DEVICE)
 			result = cu.cuMemcpyHtoDAsync_v2(c->to, (void *)c->from, c->length, stream);
@@ -245,5 +311,5 @@ pl_result pl_copy(uintptr_t context, uintptr_t stream, enum pl_copy_kind kind, c
 		  size_t count, uintptr_t event)
 {
 	return WITHIN(context, queue_copies((pl_stream)stream, kind, copies, count) ?:
-				       cu.cuEventRecord((pl_event)event, (pl_stream)stream));
+				       event ? cu.cuEventRecord((pl_event)event, (pl_stream)stream) : PL_CUDA_SUCCESS);
 }

@@ -35,6 +35,13 @@ struct pl_allocation {
 	size_t size, mapping_size;
 };
 
+struct pl_found_stream {
+	pl_result result;
+	bool capturing;
+	uintptr_t context;
+	unsigned long long id;
+};
+
 enum pl_copy_kind { PL_HOST_TO_DEVICE, PL_DEVICE_TO_HOST, PL_DEVICE_TO_DEVICE };
 
 struct pl_copy {
@@ -71,7 +78,12 @@ pl_result pl_stream_wait(uintptr_t context, uintptr_t stream);
 struct pl_answer pl_event_create(uintptr_t context);
 pl_result pl_event_destroy(uintptr_t context, uintptr_t event);
 pl_result pl_event_check(uintptr_t context, uintptr_t event, bool wait);
-/* Queues the copies and then the event. */
+/* Queries an event without spoiling a graph capture on another thread. */
+pl_result pl_event_peek(uintptr_t context, uintptr_t event);
+/* A context of 0 stands for the stream's own. */
+struct pl_found_stream pl_stream_find(uintptr_t context, uintptr_t stream);
+pl_result pl_launch(uintptr_t context, uintptr_t stream, void (*function)(void *), void *argument);
+/* Queues the copies, which may run in any order, and then the event unless that is 0. */
 pl_result pl_copy(uintptr_t context, uintptr_t stream, enum pl_copy_kind kind,
 		  const struct pl_copy *copies, size_t count, uintptr_t event);
 

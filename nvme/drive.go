@@ -2,6 +2,7 @@ package nvme
 
 import (
 	"cmp"
+	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -31,6 +32,7 @@ func (w *walker) disk(dir string) layout {
 	for _, p := range paths {
 		c := w.controller(drive.Name, p.controller)
 		drive.Controllers = append(drive.Controllers, c)
+		w.noteLink(c.Address)
 		address := attribute(p.controller, "address")
 		switch c.Transport {
 		case "pcie":
@@ -109,6 +111,15 @@ func (w *walker) controller(drive, dir string) Controller {
 func (w *walker) checkBounce(drive, function string, address p2p.Address) {
 	if cause := w.bounceCause(function); cause != "" {
 		w.refuse(ObstacleBounce, "%s: DMA by %s may go through a bounce buffer: %s", drive, address, cause)
+	}
+}
+
+func (w *walker) noteLink(function p2p.Address) {
+	if dir := w.path("sys/bus/pci/devices", function.String()); function != (p2p.Address{}) && !w.linked[function] {
+		link := p2p.Link{Width: int(max(number(dir, "current_link_width"), 0))}
+		_, _ = fmt.Sscan(attribute(dir, "current_link_speed"), &link.GTps)
+		w.linked[function] = true
+		w.volume.LinkGBps += link.GBps(0)
 	}
 }
 

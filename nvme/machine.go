@@ -16,14 +16,17 @@ import (
 type machine struct {
 	root            string
 	listConnections func() ([]sys.RDMAConnection, error)
+	// countLifetime spares a program that opens many files most readings of the count of uevents.
+	countLifetime time.Duration
 
-	mu     sync.Mutex
-	events string    // the kernel's count of uevents when stacks was emptied
-	since  time.Time // and the time
-	stacks map[source]Volume
+	mu      sync.Mutex
+	events  string    // the kernel's count of uevents when stacks was emptied
+	since   time.Time // and the time
+	counted time.Time // when the count was last read
+	stacks  map[source]Volume
 }
 
-var thisMachine = &machine{root: "/", listConnections: sys.RDMAConnections}
+var thisMachine = &machine{root: "/", listConnections: sys.RDMAConnections, countLifetime: 2 * time.Millisecond}
 
 // A source names the top of a stack.
 type source struct {
@@ -44,9 +47,11 @@ const stackLifetime = time.Second
 func (m *machine) stack(top source) Volume {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	events := attribute(m.path("sys/kernel"), "uevent_seqnum")
-	if events == "" || events != m.events || time.Since(m.since) > stackLifetime {
-		m.events, m.since, m.stacks = events, time.Now(), map[source]Volume{}
+	if now := time.Now(); now.Sub(m.counted) >= m.countLifetime {
+		events := attribute(m.path("sys/kernel"), "uevent_seqnum")
+		if m.counted = now; events == "" || events != m.events || now.Sub(m.since) > stackLifetime {
+			m.events, m.since, m.stacks = events, now, map[source]Volume{}
+		}
 	}
 	v, ok := m.stacks[top]
 	if !ok {

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/peerlane/peerlane/internal/sys"
+	"github.com/peerlane/peerlane/p2p"
 )
 
 const sectorBytes = 512
@@ -15,13 +16,14 @@ const sectorBytes = 512
 type walker struct {
 	*machine
 	volume Volume
-	seen   map[string]*layout // by sysfs directory
+	seen   map[string]*layout   // by sysfs directory
+	linked map[p2p.Address]bool // those that LinkGBps has counted
 	// connections asks the kernel once, and only if a drive is remote.
 	connections func() ([]sys.RDMAConnection, error)
 }
 
 func (m *machine) walk(top source) Volume {
-	w := &walker{machine: m, seen: map[string]*layout{}, connections: sync.OnceValues(m.listConnections)}
+	w := &walker{machine: m, seen: map[string]*layout{}, linked: map[p2p.Address]bool{}, connections: sync.OnceValues(m.listConnections)}
 	links := []string{m.path("sys/dev/block", deviceNumber(top.device))}
 	if top.btrfsID != "" {
 		links = listDir(m.path("sys/fs/btrfs", top.btrfsID, "devices"), "")

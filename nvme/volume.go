@@ -27,6 +27,8 @@ type Volume struct {
 	MaxTransfer int64 // bytes per command: the drives' smallest max_sectors_kb; 0 if unknown
 	MaxSegments int   // the drives' smallest max_segments; 0 if unknown
 	Stripe      int64 // bytes in one full stripe; 0 if not striped
+	// LinkGBps is what the PCIe links of the drives, or of their NICs, can carry together; 0 if unknown.
+	LinkGBps float64
 
 	Drives   []Drive   // filled as far as possible even when there is an obstacle
 	Obstacle *Obstacle // nil if the drives may do DMA into a window

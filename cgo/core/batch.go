@@ -18,6 +18,7 @@ type batch struct {
 	// Submitting can wait for the GPU, and must not hold up collecting meanwhile.
 	submitting sync.Mutex
 	requests   [2][]peerlane.Request // by op
+	extents    []peerlane.Extent
 
 	done [collectAtOnce]peerlane.Completion
 }
@@ -36,13 +37,24 @@ var createBatch = on(managers, func(c *call, m *manager) (err error) {
 })
 
 func submit(c *call, b *batch) error {
+	from := array[C.struct_peerlane_request](c.in, int(c.count))
+	err := b.submit(from)
+	for i := 0; err != nil && i < len(from); i++ {
+		if from[i].op != C.PEERLANE_OP_READ {
+			spoil(&from[i], err)
+		}
+	}
+	return err
+}
+
+func (b *batch) submit(from []C.struct_peerlane_request) error {
 	b.submitting.Lock()
 	defer b.submitting.Unlock()
 	for op := range b.requests {
 		b.requests[op] = b.requests[op][:0]
 	}
-	var r resolver
-	from := array[C.struct_peerlane_request](c.in, int(c.count))
+	r := resolver{extents: b.extents[:0]}
+	defer func() { b.extents = r.extents }()
 	for i := range from {
 		op := from[i].op
 		if op > C.PEERLANE_OP_WRITE {

@@ -41,6 +41,7 @@ func startManager(c *call) (err error) {
 		Policy:      policies[options.policy],
 		PeerWrites:  options.flags&C.PEERLANE_P2P_WRITES != 0,
 		TryUnlisted: options.flags&C.PEERLANE_TRY_UNLISTED != 0,
+		PoolLimit:   int64(options.pool_limit),
 	})
 	if err != nil {
 		return err
@@ -75,7 +76,7 @@ func readCounters(c *call, m *manager) error {
 	for i, from := range []peerlane.TransferCounters{counters.Read, counters.Write} {
 		to := &out[i]
 		to.requests, to.errors, to.cancelled = C.uint64_t(from.Requests), C.uint64_t(from.Errors), C.uint64_t(from.Cancelled)
-		to.latency_ns = C.uint64_t(from.LatencySum)
+		to.latency_ns, to.cached = C.uint64_t(from.LatencySum), C.uint64_t(from.Cached)
 		putRoutes(&to.routes, from.Routes)
 		for name, count := range from.StepDowns {
 			to.step_downs[reasonCodes[name]] += C.uint64_t(count)

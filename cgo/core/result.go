@@ -96,7 +96,7 @@ func putReason(to *C.struct_peerlane_reason, from peerlane.Reason) {
 // putResult fills in the counts and reasons of a zeroed result. s lends room for
 // the reasons, which Result.Reasons would allocate.
 func putResult(to *C.struct_peerlane_result, from *peerlane.Result, s *peerlane.Summary) {
-	to.bytes = C.uint64_t(from.Bytes)
+	to.bytes, to.cached = C.uint64_t(from.Bytes), C.uint64_t(from.Cached)
 	putRoutes(&to.routes, from.Routes)
 
 	s.Reasons = s.Reasons[:0]

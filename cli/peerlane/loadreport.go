@@ -26,6 +26,9 @@ func printTransfer(out io.Writer, r bulk.Report, verb, where string) {
 			}
 		}
 	}
+	if r.Cached > 0 {
+		fmt.Fprintf(out, "  %s came from the page cache\n", display.Size(r.Cached))
+	}
 }
 
 type loadReport struct {

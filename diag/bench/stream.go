@@ -157,6 +157,7 @@ func (s *stream) next(slot uint64) peerlane.Request {
 	block := s.options.Block
 	return peerlane.Request{
 		File: s.file, FileOffset: int64(index) * block, Buffer: s.buffer, BufferOffset: int64(slot) * block, Length: block, Tag: slot,
+		BypassCache: true,
 	}
 }
 

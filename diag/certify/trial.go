@@ -138,7 +138,7 @@ func (s *setup) transfer(ctx context.Context, requests []peerlane.Request, batch
 	}
 	defer file.Close()
 	for i := range requests {
-		requests[i].File = file
+		requests[i].File, requests[i].BypassCache = file, true
 	}
 	done, err := move(ctx, requests, batched)
 	if err == nil && s.direction == Write {

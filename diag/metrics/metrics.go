@@ -14,6 +14,7 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 
 var (
 	bytesDesc     = describe("bytes_total", "Bytes that arrived, by the route that they took.", "route")
+	cachedDesc    = describe("cached_bytes_total", "Bytes that came from the page cache.")
 	requestsDesc  = describe("requests_total", "Requests that completed, failed and cancelled ones included.")
 	errorsDesc    = describe("errors_total", "Requests that failed. Reaching the end of a file is no failure.")
 	cancelledDesc = describe("cancellations_total", "Requests that were cancelled or passed their deadline.")
@@ -29,7 +30,7 @@ func NewCollector(m *peerlane.Manager) prometheus.Collector { return collector{m
 type collector struct{ manager *peerlane.Manager }
 
 func (collector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{bytesDesc, requestsDesc, errorsDesc, cancelledDesc, stepDownsDesc, latencyDesc} {
+	for _, desc := range []*prometheus.Desc{bytesDesc, cachedDesc, requestsDesc, errorsDesc, cancelledDesc, stepDownsDesc, latencyDesc} {
 		out <- desc
 	}
 }
@@ -49,6 +50,7 @@ func collect(out chan<- prometheus.Metric, direction string, c *peerlane.Transfe
 	count(bytesDesc, c.Routes.Relay, string(peerlane.Relay))
 	count(bytesDesc, c.Routes.Staged, string(peerlane.Staged))
 	count(bytesDesc, c.Routes.Host, string(peerlane.Host))
+	count(cachedDesc, c.Cached)
 	count(requestsDesc, c.Requests)
 	count(errorsDesc, c.Errors)
 	count(cancelledDesc, c.Cancelled)

@@ -20,6 +20,7 @@ const LatencyBuckets = 26
 type Counters struct {
 	Requests, Errors, Cancelled int64
 	Bytes                       [dmaplan.Host + 1]int64
+	Cached                      int64
 	StepDowns                   [route.Codes]int64
 	Latency                     [LatencyBuckets]int64
 	LatencySum                  time.Duration
@@ -43,6 +44,7 @@ func (t *Totals) Record(write bool, end *Completion) {
 		c.Errors++
 	}
 	addAll(c.Bytes[:], end.Tally.Bytes[:])
+	c.Cached += end.Tally.Cached
 	end.Tally.Reasons(func(reason *route.Reason, _ dmaplan.Route, bytes int64) {
 		if bytes > 0 {
 			c.StepDowns[reason.Code]++
@@ -61,6 +63,7 @@ func (t *Totals) Add(other *Totals) {
 func (c *Counters) add(other *Counters) {
 	c.Requests += other.Requests
 	c.Errors += other.Errors
+	c.Cached += other.Cached
 	c.Cancelled += other.Cancelled
 	c.LatencySum += other.LatencySum
 	addAll(c.Bytes[:], other.Bytes[:])

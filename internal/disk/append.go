@@ -2,6 +2,9 @@ package disk
 
 import "slices"
 
+// maxAppend bounds one write, which cannot be cancelled and must not need most of a pool.
+const maxAppend = 64 << 20
+
 // appends orders the chunks that end past the end of their file, so that a file
 // grows only over bytes that have been written, however the process or the disk
 // fails. Each file has one such write in flight. It takes along as many chunks

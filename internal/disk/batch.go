@@ -13,7 +13,6 @@ import (
 	"github.com/peerlane/peerlane/internal/lifetime"
 	"github.com/peerlane/peerlane/internal/memory"
 	"github.com/peerlane/peerlane/internal/route"
-	"github.com/peerlane/peerlane/internal/uring"
 )
 
 // Request asks for one range to be moved.
@@ -21,9 +20,26 @@ type Request struct {
 	dmaplan.Range
 	File   *File
 	Buffer *memory.Buffer
-	Stream uintptr
-	Tag    uint64
+	// Extents, if there are any, stand for BufferOffset and Length. They are not kept.
+	Extents     []dmaplan.Extent
+	Stream      uintptr
+	Tag         uint64
+	Order       Order
+	BypassCache bool
+
+	// placed marks a part of a transfer in a stream. Its buffer is a site's addresses,
+	// its route has been chosen, and CUDA must not be waited for.
+	placed bool
 }
+
+// Order says how a request is ordered against GPU work.
+type Order uint8
+
+const (
+	AfterEarlierWork Order = iota
+	InStream
+	Unordered
+)
 
 // request is a Request on its way. Its Range is what is in no chunk yet, and its
 // result counts the rest.
@@ -33,10 +49,14 @@ type request struct {
 	write     bool
 	submitted time.Duration
 	group     *group
-	runEnd    int64 // for a write: where it and the neighbours that follow it end
+	runEnd    int64 // where it and the neighbours that follow it end
 	small     bool  // it may use a fixed buffer
 	clipped   bool  // the file ends before the range does
 	last      bool  // of its group to end
+
+	whole      *request // the one that it is a piece of
+	pieces     []request
+	piecesLeft int
 
 	waiting bool // it is in a backlog
 	parts   int  // in chunks that have not ended
@@ -69,17 +89,17 @@ type Batch struct {
 	mutex       sync.Mutex
 	completions completion.Queue[request]
 	owners
-	calls       int // under way in Submit
+	calls       int // under way in Submit, or waiting in a stream
 	spareCalls  []*call
 	spareGroups []*group
+	sparePieces [][]request
 	closed      bool
 	quiet       sync.Cond // calls or the number of busy queues has fallen
 }
 
 // NewBatch returns an empty batch.
 func (e *Engine) NewBatch(options BatchOptions) (*Batch, error) {
-	b := &Batch{engine: e, options: options}
-	b.queues, b.collector.Ended, b.quiet.L = map[queueKey]*queue{}, b.wake, &b.mutex
+	b := e.unlistedBatch(options)
 	e.Ledger.Open(b)
 	if err := e.batches.Add(b); err != nil {
 		e.Ledger.Retire(b)
@@ -88,10 +108,20 @@ func (e *Engine) NewBatch(options BatchOptions) (*Batch, error) {
 	return b, nil
 }
 
+// unlistedBatch returns one that the engine neither counts nor closes.
+func (e *Engine) unlistedBatch(options BatchOptions) *Batch {
+	b := &Batch{engine: e, options: options}
+	b.queues, b.collector.Ended, b.quiet.L = map[queueKey]*queue{}, b.wake, &b.mutex
+	return b
+}
+
 // Transfer runs one request to its end.
 func (e *Engine) Transfer(ctx context.Context, write bool, q Request) (end completion.Completion) {
 	if q.File == nil || q.File.engine != e {
 		return completion.Completion{Err: e.check(&q, write)}
+	}
+	if !write && e.readWarm(ctx, &q, &end) {
+		return end
 	}
 	b, err := q.File.shelf.take(e)
 	if err != nil {
@@ -108,20 +138,33 @@ func (e *Engine) Transfer(ctx context.Context, write bool, q Request) (end compl
 
 // Submit starts count requests, each of which gets exactly one completion.
 func (b *Batch) Submit(ctx context.Context, write bool, count int, fill func(int, *Request)) error {
+	err := b.submit(origin{ctx, b, b.epoch.Load()}, write, count, fill)
+	for i := 0; err != nil && write && i < count; i++ {
+		var q Request
+		if fill(i, &q); q.File != nil {
+			q.File.Spoil(err)
+		}
+	}
+	return err
+}
+
+func (b *Batch) submit(o origin, write bool, count int, fill func(int, *Request)) error {
 	now := completion.Now()
-	c, err := b.beginCall(ctx, count)
+	c, err := b.beginCall(o, count)
 	if err != nil {
 		return err
 	}
 	for i, r := range c.requests {
 		fill(i, &r.Request)
-		r.result.Tag, r.write, r.submitted, r.small = r.Tag, write, now, r.Length <= uring.MaxFixed
+		r.result.Tag, r.write, r.submitted = r.Tag, write, now
 		if write && r.File != nil {
 			r.File.draft.beginWrite()
 		}
 	}
 	// Proofs and waits for the GPU take time, so this runs without the mutex.
-	c.admitAll()
+	if c.admitAll(); len(c.inStream) > 0 {
+		c.launchAll()
+	}
 
 	b.mutex.Lock()
 	defer b.mutex.Unlock()
@@ -131,7 +174,7 @@ func (b *Batch) Submit(ctx context.Context, write bool, count int, fill func(int
 	return nil
 }
 
-func (b *Batch) beginCall(ctx context.Context, count int) (*call, error) {
+func (b *Batch) beginCall(o origin, count int) (*call, error) {
 	b.mutex.Lock()
 	defer b.mutex.Unlock()
 	if b.closed {
@@ -143,7 +186,7 @@ func (b *Batch) beginCall(ctx context.Context, count int) (*call, error) {
 	c := b.spareCalls[len(b.spareCalls)-1]
 	b.spareCalls = b.spareCalls[:len(b.spareCalls)-1]
 	b.calls++
-	c.origin, c.waits = origin{ctx, b.epoch.Load()}, memory.Waits{}
+	c.origin, c.waits = o, memory.Waits{}
 	c.requests, c.admitted, c.ended = b.completions.Open(c.requests[:0], count), c.admitted[:0], c.ended[:0]
 	kept := max(len(b.spareGroups)-count, 0)
 	c.spareGroups, b.spareGroups = append(c.spareGroups[:0], b.spareGroups[kept:]...), b.spareGroups[:kept]
@@ -156,13 +199,17 @@ func (b *Batch) endCall(c *call, posted bool) {
 	if posted {
 		b.notify()
 	}
+	b.leaveCall()
+}
+
+func (b *Batch) leaveCall() {
 	if b.calls--; b.closed {
 		b.quiet.Broadcast()
 	}
 }
 
 // post makes requests that have ended collectable, and reports whether there were any.
-func (b *Batch) post(ended []*request) bool {
+func (b *Batch) post(ended []*request) (posted bool) {
 	if len(ended) == 0 {
 		return false
 	}
@@ -171,14 +218,21 @@ func (b *Batch) post(ended []*request) bool {
 		if r.last {
 			b.spareGroups = append(b.spareGroups, r.group)
 		}
-		if r.write && r.File != nil {
+		if r.whole != nil {
+			if r = b.gather(r); r == nil {
+				continue
+			}
+		}
+		if posted = true; r.write && r.File != nil {
 			r.File.draft.endWrite(r.result.Err)
 		}
 		r.result.Latency = now - r.submitted
 		b.completions.Post(r, r.write, &r.result)
 	}
-	b.completions.Sleepers.Wake()
-	return true
+	if posted {
+		b.completions.Sleepers.Wake()
+	}
+	return posted
 }
 
 // notify lets go of the mutex meanwhile.

@@ -41,6 +41,11 @@ func (q *queue) carve(c *chunk) (ok bool, err error) {
 	share := q.bounces.share(c.Route)
 	share.Pool = q.site.PoolFor(c.Route)
 	c.slab, c.slabOffset, err = share.Carve(c.Length, q)
+	if c.slab != nil && c.slab.Unpinned != nil {
+		for _, p := range c.parts {
+			p.request.result.Tally.Unpinned = c.slab.Unpinned
+		}
+	}
 	return c.slab != nil, err
 }
 

@@ -21,7 +21,6 @@ type draft struct {
 	failure atomic.Pointer[error]
 
 	publishing sync.Mutex
-	published  bool
 }
 
 // Create starts a file that appears at path when it is published.
@@ -86,7 +85,7 @@ func (d *draft) spoil(err error) {
 
 func (d *draft) checkWhole() error {
 	switch {
-	case d.published:
+	case d.file.Published():
 		return fmt.Errorf("%w: it has been published already", fs.ErrInvalid)
 	case d.writes.Load() > 0:
 		return fmt.Errorf("%w: writes to it have not completed", fs.ErrInvalid)
@@ -95,6 +94,9 @@ func (d *draft) checkWhole() error {
 	}
 	return nil
 }
+
+// Spoil keeps a file from Create from being published.
+func (f *File) Spoil(cause error) { f.draft.spoil(cause) }
 
 // Publish makes a file from Create durable and gives it its name, if it is whole.
 func (f *File) Publish() error {
@@ -116,8 +118,5 @@ func (f *File) Publish() error {
 	if err := cmp.Or(f.Sync(), d.checkWhole()); err != nil {
 		return f.wrap("publish", err)
 	}
-	err := d.file.Publish()
-	d.published = err == nil
-	d.spoil(err)
-	return err
+	return d.file.Publish()
 }

@@ -12,11 +12,13 @@
 //     to the drive, and reaps them.
 //   - bounce.go: a chunk that cannot go in place passes through a slab of a pool.
 //
-// Writes have further rules, in write.go, append.go and growth.go, and retry.go
-// takes failed chunks apart.
+// Writes have further rules, in write.go, append.go and growth.go. cache.go reads
+// what is in the page cache, scatter.go splits requests with extents, and retry.go
+// takes failed chunks apart. A transfer that is part of a caller's stream leaves
+// after admit.go for stream.go and stage.go, which submit its parts when their time comes.
 //
-// Locks, outermost first: completion.Ledger's, then Batch.mutex, then leaves:
-// Engine.mutex, a shelf's, a file's claims, a growth's and the kept
+// Locks, outermost first: streamQueue.launching, completion.Ledger's, Batch.mutex,
+// Engine.mutex, then leaves: a pool's, a shelf's, a file's claims, a growth's and the kept
 // descriptors'. A queue has none: its owner works without the batch's.
 package disk
 
@@ -51,10 +53,11 @@ type Engine struct {
 	serials atomic.Uint64
 	files   lifetime.Set[*File]
 	batches lifetime.Set[*Batch]
+	shelves sync.Map // device → *shelf
 
 	mutex    sync.Mutex
-	shelves  map[uint64]*shelf // by device
-	queues   int               // open, in all batches
+	streams  map[uint64]*streamQueue // by the stream's ID
+	queues   int                     // open, in all batches
 	sweeper  *time.Timer
 	sweeping bool     // the sweeper is set or running
 	swept    []*Batch // the sweeper's, kept for reuse
@@ -62,7 +65,7 @@ type Engine struct {
 
 // NewEngine returns an engine with nothing open.
 func NewEngine(c Config) *Engine {
-	return &Engine{Config: c, files: lifetime.NewSet[*File](c.Scope), batches: lifetime.NewSet[*Batch](c.Scope), shelves: map[uint64]*shelf{}}
+	return &Engine{Config: c, files: lifetime.NewSet[*File](c.Scope), batches: lifetime.NewSet[*Batch](c.Scope), streams: map[uint64]*streamQueue{}}
 }
 
 // Stop cancels all transfers, and returns once no drive is at work. The scope must be shut.
@@ -100,46 +103,4 @@ func (e *Engine) sweep() {
 	e.sweeping = false
 	e.mutex.Unlock()
 	e.countQueues(0)
-}
-
-// maxShelved bounds the idle batches kept for one volume.
-const maxShelved = 64
-
-// shelf keeps the batches that single transfers on one volume run in.
-type shelf struct {
-	mutex sync.Mutex
-	idle  []*Batch
-}
-
-func (e *Engine) shelfFor(device uint64) *shelf {
-	e.mutex.Lock()
-	defer e.mutex.Unlock()
-	if e.shelves[device] == nil {
-		e.shelves[device] = &shelf{}
-	}
-	return e.shelves[device]
-}
-
-func (s *shelf) take(e *Engine) (*Batch, error) {
-	s.mutex.Lock()
-	if n := len(s.idle); n > 0 {
-		defer s.mutex.Unlock()
-		b := s.idle[n-1]
-		s.idle = s.idle[:n-1]
-		return b, nil
-	}
-	s.mutex.Unlock()
-	return e.NewBatch(BatchOptions{attended: true})
-}
-
-func (s *shelf) put(b *Batch) {
-	s.mutex.Lock()
-	kept := len(s.idle) < maxShelved
-	if kept {
-		s.idle = append(s.idle, b)
-	}
-	s.mutex.Unlock()
-	if !kept {
-		_ = b.Close()
-	}
 }

@@ -8,6 +8,7 @@ import (
 	"math"
 	"os"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -41,11 +42,13 @@ type File struct {
 	main, cached                   *descriptor
 	descriptors                    []*descriptor // all that are to be closed
 	readable, writable, appendOnly bool
+	readsBlock                     bool // the file system cannot be trusted to start a read and return
 
 	limits     dmaplan.Limits
-	block      int64 // the least that a write can send direct beside cached ones
-	deviceSize int64 // -1 for a regular file
-	firstHole  int64 // when the file was opened
+	block      int64        // the least that a write can send direct beside cached ones
+	deviceSize int64        // -1 for a regular file
+	hole       atomic.Int64 // one more than where the first is; 0 until that is known
+	cache      pageCache
 
 	obstacle, remark *route.Reason
 	paths            sync.Map // *memory.Site → *paths
@@ -56,10 +59,10 @@ type File struct {
 // Open opens a file as [os.OpenFile] does.
 func (e *Engine) Open(path string, flag int, perm fs.FileMode) (*File, error) {
 	// Opening a pipe would wait for its other end, only to be refused then.
-	if info, err := os.Stat(path); err == nil && info.Mode()&fs.ModeNamedPipe != 0 {
-		flag |= unix.O_NONBLOCK
+	opened, err := os.OpenFile(path, flag|unix.O_NONBLOCK, perm)
+	if errors.Is(err, unix.EWOULDBLOCK) {
+		opened, err = os.OpenFile(path, flag, perm) // somebody has a lease to give up
 	}
-	opened, err := os.OpenFile(path, flag, perm)
 	if err != nil {
 		return nil, err
 	}
@@ -88,7 +91,7 @@ func (e *Engine) Adopt(fd int, name string) (*File, error) {
 }
 
 func (e *Engine) newFile(name string, open func(*File) error) (*File, error) {
-	f := &File{Name: name, engine: e, serial: e.serials.Add(1), deviceSize: -1, firstHole: math.MaxInt64}
+	f := &File{Name: name, engine: e, serial: e.serials.Add(1), deviceSize: -1}
 	err := open(f)
 	if err == nil {
 		f.shelf = e.shelfFor(f.Volume.Device)
@@ -131,13 +134,19 @@ func (f *File) openOn(first *descriptor) error {
 	if err != nil {
 		return err
 	}
+	if flags&unix.O_NONBLOCK != 0 && !first.shared {
+		flags &^= unix.O_NONBLOCK
+		if _, err := unix.FcntlInt(uintptr(first.FD), unix.F_SETFL, flags); err != nil {
+			return err
+		}
+	}
 	f.readable, f.writable = flags&unix.O_ACCMODE != unix.O_WRONLY, flags&unix.O_ACCMODE != unix.O_RDONLY
 	f.appendOnly = flags&unix.O_APPEND != 0
 	if f.Volume, err = nvme.Inspect(first.file); err != nil {
 		return err
 	}
 	if f.Volume.Obstacle != nil {
-		f.obstacle = route.Reasonf(route.CodeStorage, "%s", f.Volume.Obstacle.Text)
+		f.obstacle = &route.Reason{Code: route.CodeStorage, Text: f.Volume.Obstacle.Text}
 	}
 	for _, drive := range f.Volume.Drives {
 		for _, c := range drive.Controllers {
@@ -161,12 +170,23 @@ func (f *File) openOn(first *descriptor) error {
 		f.obstacle = route.Reasonf(route.CodeStorage, "%s cannot be opened for direct I/O: %v", f.Name, err)
 	}
 	f.setLimits(direct)
-	if f.deviceSize < 0 && f.obstacle == nil && !f.main.shared {
-		if hole, err := unix.Seek(f.main.FD, 0, unix.SEEK_HOLE); err == nil && hole < stat.Size {
-			f.firstHole = hole
-		}
-	}
+	f.setCache(flags, stat.Size)
+	f.readsBlock = len(f.Volume.Drives) == 0 && !inMemory(f.Volume) && (!direct || f.Volume.FileSystem != "nfs" && f.Volume.FileSystem != "overlay")
 	return nil
+}
+
+// firstHole looks only once, because that walks the file's extents.
+func (f *File) firstHole() int64 {
+	if f.hole.Load() == 0 {
+		first := int64(math.MaxInt64 - 1)
+		if state, err := f.state(); err == nil && f.deviceSize < 0 && !f.main.shared {
+			if hole, err := unix.Seek(f.main.FD, 0, unix.SEEK_HOLE); err == nil && hole < state.size {
+				first = hole
+			}
+		}
+		f.hole.Store(first + 1)
+	}
+	return f.hole.Load() - 1
 }
 
 // knowsItsLength finds out the files that the kernel or a FUSE server makes up as
@@ -198,7 +218,9 @@ func (f *File) chooseDescriptors(first *descriptor, stat *unix.Stat_t, flags int
 	case !f.writable:
 		// One descriptor is enough.
 		if _, err = unix.FcntlInt(uintptr(first.FD), unix.F_SETFL, flags^unix.O_DIRECT); err == nil {
-			direct = !direct
+			if direct, f.cached = !direct, nil; !direct {
+				f.cached = first
+			}
 		}
 		return direct, err
 	}
@@ -237,6 +259,9 @@ func (f *File) setLimits(direct bool) {
 	}
 }
 
+// unit is what direct I/O needs offsets and lengths to be multiples of.
+func (f *File) unit() int64 { return max(f.limits.OffsetAlign, f.limits.MemoryAlign) }
+
 // cachesByBlock reports whether the file system's use of the page cache is known.
 func (f *File) cachesByBlock() bool {
 	return f.Volume.FileSystem == "ext4" || f.Volume.FileSystem == "xfs"
@@ -259,6 +284,7 @@ func (f *File) release() { _ = f.drop(true) }
 // Close may have returned long ago.
 func (f *File) drop(late bool) (err error) {
 	if f.refs.Drop() {
+		f.cache.pages.Close()
 		for _, d := range f.descriptors {
 			err = cmp.Or(err, d.release(late))
 		}

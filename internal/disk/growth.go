@@ -58,8 +58,12 @@ func (w *growth) fail(offset int64, err error) {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
 	if w.gap == nil || offset < w.gapAt {
-		w.gapAt, w.gap = offset, fmt.Errorf("left out, because the write at offset %d failed: %w", offset, err)
+		w.gapAt, w.gap = offset, leftOut(offset, err)
 	}
+}
+
+func leftOut(gapAt int64, cause error) error {
+	return fmt.Errorf("left out, because the write at offset %d failed: %w", gapAt, cause)
 }
 
 // mayAppend reports whether it is a group's turn, or why it may never append at an offset.

@@ -116,6 +116,20 @@ func (p *paths) proveReads(ctx context.Context, r span, state fileState) (*route
 	return failure, nil
 }
 
+// proveLaterReads is for a file that may have been written anew by the time it is
+// read. No proof can run then, so every drive of the volume needs one now.
+func (p *paths) proveLaterReads(ctx context.Context, state fileState) (*route.Reason, error) {
+	if _, owed := p.standing(route.ToGPU); owed && state.size > 0 {
+		if failure, err := p.proveReads(ctx, span{0, state.size}, state); failure != nil || err != nil {
+			return failure, err
+		}
+	}
+	if failure, owed := p.standing(route.ToGPU); !owed {
+		return failure, nil
+	}
+	return p.proveWrites(ctx)
+}
+
 // proveWrites proves every drive of the volume in both directions, on an
 // unnamed file beside the user's, so that no failure can harm the user's data.
 func (p *paths) proveWrites(ctx context.Context) (*route.Reason, error) {

@@ -1,7 +1,6 @@
 package disk
 
 import (
-	"cmp"
 	"math"
 	"path/filepath"
 	"time"
@@ -15,20 +14,15 @@ import (
 	"github.com/peerlane/peerlane/nvme"
 )
 
-const (
-	defaultDepth = 128
-	// bytesPerDrive is over a millisecond's work for the fastest drives. More
-	// in flight would only delay cancellation.
-	bytesPerDrive = 16 << 20
-)
-
 // chunk is one read or write, and the copies that go with it. It serves one
 // request or several neighbours, or a part of one.
 type chunk struct {
 	dmaplan.Request
-	parts []part // one for each segment
-	group *group
-	op    uring.Op
+	parts  []part // one for each segment
+	group  *group
+	op     uring.Op
+	weight int64 // its part of the queue's bytes in flight
+	cached bool  // it goes through the page cache
 
 	// A chunk that bounces has room in a slab.
 	slab       *memory.Slab
@@ -40,6 +34,13 @@ type chunk struct {
 
 func (c *chunk) extent() dmaplan.Range {
 	return dmaplan.Range{FileOffset: c.FileOffset, Length: c.Length}
+}
+
+// count adds some bytes of one of the chunk's segments.
+func (c *chunk) count(to *route.Counts, segment int, bytes int64) {
+	if to.Count(c.Route, c.Segments[segment].Cause, bytes); c.cached && !c.group.write {
+		to.Cached += bytes
+	}
 }
 
 // part is a request's share of a chunk.
@@ -78,11 +79,14 @@ type queue struct {
 }
 
 func newQueue(b *Batch, volume *nvme.Volume, site *memory.Site) *queue {
-	q := &queue{batch: b, site: site, node: site.Node, depth: cmp.Or(b.options.Depth, defaultDepth), maxBytes: math.MaxInt64}
-	budget := bytesPerDrive * int64(max(len(volume.Drives), 1))
-	if b.options.Depth == 0 {
-		q.maxBytes = budget
+	q := &queue{batch: b, site: site, node: site.Node, depth: b.options.Depth, maxBytes: math.MaxInt64}
+	// As much again can be on its way between a pool and the buffer.
+	budget := inFlight(volume)
+	if q.depth == 0 {
+		q.depth, q.maxBytes = max(leastDepth, int(2*min(budget, mostInFlight)/minChunk)), budget
 	}
+	slabs := max(int(2*budget/memory.SlabSize), b.options.Depth)
+	q.bounces.staging.Most, q.bounces.relay.Most = slabs, slabs
 	// The drive's node is where its interrupts arrive.
 	if len(volume.Drives) > 0 && len(volume.Drives[0].Controllers) > 0 {
 		if node := sys.NUMANode(filepath.Join("/sys/class/nvme", volume.Drives[0].Controllers[0].Name)); node >= 0 {
@@ -90,7 +94,7 @@ func newQueue(b *Batch, volume *nvme.Volume, site *memory.Site) *queue {
 		}
 	}
 	// Half, so that the next write's bytes are fetched meanwhile.
-	q.ring, q.stall.Ended, q.appends.maxBytes = uring.NewQueue(q.depth), b.wake, budget/2
+	q.ring, q.stall.Ended, q.appends.maxBytes = uring.NewQueue(q.depth), b.wake, min(budget/2, maxAppend)
 	return q
 }
 
@@ -162,7 +166,7 @@ func (q *queue) fill() {
 
 // mayStart reports whether a group may move a range now, or why it never may.
 func (q *queue) mayStart(g *group, r dmaplan.Range) (bool, error) {
-	if err := g.stopped(q.batch); err != nil || !g.appends(r) {
+	if err := g.stopped(); err != nil || !g.appends(r) {
 		return err == nil, err
 	}
 	return g.mayAppend(r.FileOffset)
@@ -195,6 +199,8 @@ func (q *queue) plan() *chunk {
 	planner, end := &c.group.planner, int64(math.MaxInt64)
 	if c.group.write {
 		planner, end = c.chooseWrite(r)
+	} else if c.group.probe.wanted {
+		planner, end = c.chooseRead(r)
 	}
 	for ; r != nil && r.group == c.group; r = q.backlog.Front() {
 		front := r.Range
@@ -204,16 +210,16 @@ func (q *queue) plan() *chunk {
 			break
 		}
 		c.parts = append(c.parts, part{request: r, before: r.result.Tally.Counts})
-		r.result.Tally.Count(c.Route, c.Segments[len(c.Segments)-1].Cause, n)
+		c.count(&r.result.Tally.Counts, len(c.parts)-1, n)
 		r.parts++
 		if r.Range = r.After(n); r.Length == 0 {
 			q.dequeue()
-			if q.batch.options.NoMerge {
+			if next := q.backlog.Front(); next != nil && !next.follows(r, !q.batch.options.NoMerge) {
 				break
 			}
 		}
 	}
-	if q.bytes += c.Length; c.group.write {
+	if q.bytes, c.weight = q.bytes+c.Length, c.Length; c.group.write {
 		q.plannedWrite(c)
 	}
 	return c
@@ -252,9 +258,13 @@ func (c *chunk) prepareOp(segments []dmaplan.Segment) {
 	g, op := c.group, &c.op
 	op.Reset()
 	unit := max(g.planner.Limits.OffsetAlign, g.planner.Limits.MemoryAlign)
-	if op.File, op.Write, op.Blocking = g.file.main.File, g.write, g.write && !g.writes.private; c.cached {
+	if op.File, op.Write, op.Blocking = g.file.main.File, g.write, g.write && !g.writes.private; c.cached && g.write {
 		op.File, op.Blocking, unit = g.file.cached.File, true, 1
+	} else if c.cached {
+		op.File, unit = g.file.cache.reader.File, 1
 	}
+	// Such a read holds a thread either way, and io_uring has only four for each processor.
+	op.Blocking = op.Blocking || g.file.readsBlock && !c.cached
 	// Registering memory would not pay for the odd ends of large requests.
 	if small := c.parts[0].request.small; small && c.Bounced {
 		op.Region = c.slab.Region
@@ -262,13 +272,16 @@ func (c *chunk) prepareOp(segments []dmaplan.Segment) {
 		op.Region = g.backing.RegionAt(g.buffer.Pointer + uintptr(segments[0].BufferOffset))
 	}
 	op.Offset = dmaplan.Down(segments[0].FileOffset, unit)
+	last := &segments[len(segments)-1]
 	if !c.Bounced {
 		for i := range segments {
 			op.AddMemory(segments[i].Address, segments[i].Length)
 		}
+		if !g.write {
+			op.Slack = max(last.FileOffset+last.Length-g.size, 0) // only if it is placed
+		}
 		return
 	}
-	last := &segments[len(segments)-1]
 	end := last.FileOffset + last.Length
 	op.AddMemory(c.slab.Address+uintptr(c.slabOffset+op.Offset-c.FileOffset), dmaplan.Up(end, unit)-op.Offset)
 	if !g.write {
@@ -309,7 +322,9 @@ func (q *queue) reap() {
 			continue
 		}
 		if !op.Write && c.Route <= dmaplan.Relay {
-			if !flushed {
+			if c.parts[0].request.placed {
+				sys.ReadBehindWrites(c.Segments[0].Address) // CUDA's flush could wait for the stream that is held
+			} else if !flushed {
 				flushed, flushErr = true, q.site.Device.FlushPeerWrites()
 			}
 			if flushErr != nil {
@@ -318,6 +333,7 @@ func (q *queue) reap() {
 			}
 		}
 		if !op.Write && c.Bounced {
+			q.bytes, c.weight = q.bytes-c.weight, 0
 			q.gatherCopies(c)
 		} else {
 			q.settle(c)
@@ -362,16 +378,16 @@ func (q *queue) settle(c *chunk) {
 		r := p.request
 		if at := s.FileOffset + p.arrived; p.arrived < s.Length && (!r.lost || at < r.lostAt) {
 			r.lost, r.lostAt, r.before = true, at, p.before
-			r.before.Count(c.Route, s.Cause, p.arrived)
+			c.count(&r.before, i, p.arrived)
 			r.result.Err = p.err
 		}
 		if r.parts--; r.parts == 0 && !r.waiting {
 			q.finish(r)
 		}
 	}
-	q.bytes, q.progress = q.bytes-c.Length, true
+	q.bytes, q.progress = q.bytes-c.weight, true
 	c.Reset()
-	c.parts, c.group, c.slab, c.lastOfCopy, c.writeState = c.parts[:0], nil, nil, false, writeState{}
+	c.parts, c.group, c.slab, c.cached, c.lastOfCopy, c.writeState = c.parts[:0], nil, nil, false, false, writeState{}
 	q.spare = append(q.spare, c)
 }
 

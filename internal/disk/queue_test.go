@@ -24,7 +24,7 @@ func must[T any](value T, err error) T {
 
 func TestWaitingForASlabEndsWithTheContext(t *testing.T) {
 	scope := lifetime.NewScope()
-	e := NewEngine(Config{Scope: scope, Memory: memory.NewManager(scope, route.Policy{}), Ledger: &completion.Ledger{}})
+	e := NewEngine(Config{Scope: scope, Memory: memory.NewManager(scope, route.Policy{}, 0), Ledger: &completion.Ledger{}})
 	defer func() {
 		scope.Shut()
 		if err := errors.Join(e.Stop(), e.Close(), e.Memory.Close()); err != nil {
@@ -36,7 +36,7 @@ func TestWaitingForASlabEndsWithTheContext(t *testing.T) {
 		t.Fatal(err)
 	}
 	// The range is not aligned, so it bounces.
-	q := Request{Range: dmaplan.Range{FileOffset: 1, Length: 5}, File: must(e.Open(path, os.O_RDONLY, 0)), Buffer: must(e.Memory.AllocHost(5))}
+	q := Request{Range: dmaplan.Range{FileOffset: 1, Length: 5}, File: must(e.Open(path, os.O_RDONLY, 0)), Buffer: must(e.Memory.AllocHost(5)), BypassCache: true}
 	pool := e.Memory.Host.Staging
 	var slabs []*memory.Slab
 	for range pool.Slabs() {

@@ -31,7 +31,7 @@ func (q *queue) retry(c *chunk) bool {
 	}
 	c.arrive(r.segment, r.segment+1, &c.op)
 	r.running, r.segment = false, c.nextAttempt(r.segment)
-	err := c.group.stopped(q.batch)
+	err := c.group.stopped()
 	if err == nil && r.segment < len(c.parts) {
 		return true
 	}

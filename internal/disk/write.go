@@ -47,14 +47,12 @@ const (
 type writeRules struct {
 	private  bool
 	grain    int64
-	ragged   dmaplan.Planner
 	directTo int64 // where the last direct chunk ended
 	ending   span  // the grain in which the file ends, if that is ragged
 }
 
 // writeState is what only a write's chunk has.
 type writeState struct {
-	cached  bool
 	claimed bool
 	appends bool // it ends past the end of the file
 	filled  bool // its memory holds the bytes
@@ -62,7 +60,7 @@ type writeState struct {
 
 // checkWrite refuses a write that could not be like pwrite's.
 func (f *File) checkWrite(r dmaplan.Range) error {
-	unit := max(f.limits.OffsetAlign, f.limits.MemoryAlign)
+	unit := f.unit()
 	switch {
 	case !f.writable:
 		return unix.EBADF
@@ -71,16 +69,16 @@ func (f *File) checkWrite(r dmaplan.Range) error {
 	case f.deviceSize >= 0 && r.Length > 0 && r.FileOffset+r.Length > f.deviceSize:
 		return unix.ENOSPC
 	case f.cached == nil && r.Length > 0 && (r.FileOffset|r.Length)%unit != 0:
-		return fmt.Errorf("%w: %d bytes at offset %d are not whole sectors of %d, which takes the page cache; "+
-			"but the descriptor has O_DIRECT, and the file cannot be opened again without", fs.ErrInvalid, r.Length, r.FileOffset, unit)
+		return fmt.Errorf("%w: %d bytes at offset %d are not whole sectors of %d, so they need the page cache; "+
+			"but the descriptor has O_DIRECT, and this process may not open the file a second time", fs.ErrInvalid, r.Length, r.FileOffset, unit)
 	}
 	return nil
 }
 
 var errAppendOnly = fmt.Errorf("%w: the file is open with O_APPEND, and a transfer writes at an offset", fs.ErrInvalid)
 
-// prepareWrites sets the group's rules, and finds the runs of neighbours.
-func (g *group) prepareWrites(requests []*request, merge bool) error {
+// prepareWrites sets the group's rules, and reserves room for its runs.
+func (g *group) prepareWrites(requests []*request) error {
 	f, w, limits := g.file, &g.writes, &g.planner.Limits
 	if f.main.shared {
 		// Its flags are still the caller's to change.
@@ -98,27 +96,19 @@ func (g *group) prepareWrites(requests []*request, merge bool) error {
 		} else if f.deviceSize < 0 && g.size%f.block != 0 {
 			w.ending = span{dmaplan.Down(g.size, w.grain), dmaplan.Up(g.size, w.grain)}
 		}
-		w.ragged = g.planner
-		if w.ragged.Limits.OffsetAlign, w.ragged.Limits.MemoryAlign = 1, 1; w.ragged.Best == dmaplan.Direct {
-			w.ragged.Best = dmaplan.Staged
-		}
+		g.unaligned.Limits.MaxRequest, g.unaligned.Limits.MaxBounce = limits.MaxRequest, limits.MaxBounce
 	}
 
-	var run span
-	size := g.size
-	for _, r := range slices.Backward(requests) {
-		if r.Length == 0 {
-			continue
-		}
-		if end := r.FileOffset + r.Length; !merge || end != run.from {
-			if err := g.reserve(run, size); err != nil {
+	size, reserved := g.size, int64(0)
+	for _, r := range requests {
+		if r.Length > 0 && r.runEnd != reserved {
+			if err := g.reserve(span{r.FileOffset, r.runEnd}, size); err != nil {
 				return err
 			}
-			run.to = end
+			reserved = r.runEnd
 		}
-		run.from, r.runEnd = r.FileOffset, run.to
 	}
-	return g.reserve(run, size)
+	return nil
 }
 
 // reserve lengthens a private file, of some size, before a run is written. Its
@@ -155,9 +145,9 @@ func (c *chunk) chooseWrite(r *request) (planner *dmaplan.Planner, end int64) {
 		from = w.ending.to
 	}
 	if c.cached = true; from < to {
-		return &w.ragged, from
+		return &c.group.unaligned, from
 	}
-	return &w.ragged, r.runEnd
+	return &c.group.unaligned, r.runEnd
 }
 
 // appends reports whether a range of the group lengthens its file.

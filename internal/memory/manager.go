@@ -23,17 +23,20 @@ type Manager struct {
 	// Host is the site of host memory.
 	Host *Site
 
-	scope   *lifetime.Scope
-	policy  route.Policy
-	buffers lifetime.Set[*Buffer]
-	opening sync.Mutex // held while a GPU is opened, which is slow
-	sites   sync.Map   // ordinal → *Site
-	stores  sync.Map   // *Site → *store
+	scope     *lifetime.Scope
+	policy    route.Policy
+	poolLimit int64 // 0 for each pool's default
+	buffers   lifetime.Set[*Buffer]
+	opening   sync.Mutex // held while a GPU is opened, which is slow
+	sites     sync.Map   // ordinal → *Site
+	stores    sync.Map   // *Site → *store
 }
 
 // NewManager touches no GPU until memory on one is used.
-func NewManager(scope *lifetime.Scope, policy route.Policy) *Manager {
-	return &Manager{Host: newSite(nil), scope: scope, policy: policy, buffers: lifetime.NewSet[*Buffer](scope)}
+func NewManager(scope *lifetime.Scope, policy route.Policy, poolLimit int64) *Manager {
+	m := &Manager{scope: scope, policy: policy, poolLimit: poolLimit, buffers: lifetime.NewSet[*Buffer](scope)}
+	m.Host = m.newSite(nil)
+	return m
 }
 
 // Site returns a GPU's site. Call it inside the scope.
@@ -50,7 +53,7 @@ func (m *Manager) Site(ordinal int) (*Site, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := newSite(device)
+	s := m.newSite(device)
 	m.sites.Store(ordinal, s)
 	return s, nil
 }

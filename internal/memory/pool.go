@@ -1,12 +1,14 @@
 package memory
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
 
 	"github.com/peerlane/peerlane/dmaplan"
 	"github.com/peerlane/peerlane/internal/completion"
+	"github.com/peerlane/peerlane/internal/route"
 	"github.com/peerlane/peerlane/internal/uring"
 )
 
@@ -23,6 +25,8 @@ type Slab struct {
 	// Address is where devices reach it, and Pointer where copies do.
 	Address, Pointer uintptr
 	Region           *uring.Region
+	// Unpinned is set if CUDA would not pin it. A copy from it may then read it early.
+	Unpinned *route.Reason
 
 	used  int64
 	users int
@@ -65,11 +69,15 @@ type waiter struct {
 
 // Pool is a bounded set of slabs that queues borrow while they are busy.
 type Pool struct {
-	limit, perShare int
 	// grow makes more slabs. It is nil in a pool that starts full.
 	grow func() ([]*Slab, error)
 
-	mutex   sync.Mutex
+	mutex           sync.Mutex
+	limit, perShare int
+	// widen, if set, is started when the pool runs short. It may add to the limit.
+	widen   func()
+	growing bool
+	failure error // of growing
 	free    []*Slab
 	lent    loans
 	waiting []waiter
@@ -83,8 +91,28 @@ func (s *Site) PoolFor(taken dmaplan.Route) *Pool {
 	return s.Staging
 }
 
-// Slabs returns the most slabs that the pool can have.
-func (p *Pool) Slabs() int { return p.limit }
+// Slabs returns the most slabs that the pool can lend now.
+func (p *Pool) Slabs() int {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	return p.limit
+}
+
+// add makes a pool that does not grow by itself larger.
+func (p *Pool) add(slabs []*Slab, widen func()) {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	p.free, p.limit, p.widen = append(p.free, slabs...), p.limit+len(slabs), widen
+	p.perShare = (p.limit + 1) / 2
+	p.wake()
+}
+
+func (p *Pool) runShort() {
+	if p.widen != nil {
+		go p.widen()
+		p.widen = nil
+	}
+}
 
 // count adds a slab to some loans, unless that would be too many.
 func (p *Pool) count(lent *loans, hold Hold) bool {
@@ -101,22 +129,33 @@ func (p *Pool) count(lent *loans, hold Hold) bool {
 	return true
 }
 
-// take lends a slab to a borrower that has so many already. One that has none
-// is served in turn, and if it gets nil it is woken later; but nobody queues for
-// an Unmatched slab. Others leave a quarter of the pool alone, so that slow
+// take lends a slab to a borrower that has so many already, of the most that it can
+// use. One that has none is served in turn, and if it gets nil it is woken later; but nobody
+// queues for an Unmatched slab. Others leave a quarter of the pool alone, so that slow
 // drives cannot hold all of it, and half if they are Unmatched.
-func (p *Pool) take(has int, hold Hold, borrower Waker) (*Slab, error) {
+func (p *Pool) take(has, most int, hold Hold, borrower Waker) (*Slab, error) {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
 	promised, turn := p.lent, 0
 	for ; turn < len(p.waiting) && p.waiting[turn].Waker != borrower; turn++ {
 		p.count(&promised, p.waiting[turn].hold)
 	}
-	if has > 0 && (has >= p.perShare || promised != p.lent || p.limit-p.lent[Local] <= p.limit/4 ||
-		hold == Unmatched && p.lent[Unmatched] >= p.limit/2) {
+	if has > 0 && has >= cmp.Or(most, p.perShare) {
 		return nil, nil
 	}
-	if !p.count(&promised, hold) {
+	if has > 0 && (has >= (p.limit+1)/2 || promised != p.lent || p.limit-p.lent[Local] <= p.limit/4 ||
+		hold == Unmatched && p.lent[Unmatched] >= p.limit/2) {
+		p.runShort()
+		return nil, nil
+	}
+	allowed := p.count(&promised, hold)
+	var err error
+	if !allowed {
+		p.runShort()
+	} else if len(p.free) == 0 {
+		err = p.startGrowing()
+	}
+	if (!allowed || len(p.free) == 0) && err == nil {
 		if has == 0 && hold != Unmatched && turn == len(p.waiting) {
 			p.waiting = append(p.waiting, waiter{borrower, hold})
 		}
@@ -125,12 +164,9 @@ func (p *Pool) take(has int, hold Hold, borrower Waker) (*Slab, error) {
 	if turn < len(p.waiting) {
 		p.waiting = slices.Delete(p.waiting, turn, turn+1)
 	}
-	if len(p.free) == 0 {
-		var err error
-		if p.free, err = p.grow(); err != nil {
-			p.wake()
-			return nil, err
-		}
+	if err != nil {
+		p.wake()
+		return nil, err
 	}
 	s := p.free[len(p.free)-1]
 	p.free = p.free[:len(p.free)-1]
@@ -139,11 +175,27 @@ func (p *Pool) take(has int, hold Hold, borrower Waker) (*Slab, error) {
 	return s, nil
 }
 
+// startGrowing makes slabs in the background, because pinning them can wait for the
+// GPU. It returns the error of the attempt before, once.
+func (p *Pool) startGrowing() (err error) {
+	if err, p.failure = p.failure, nil; err == nil && !p.growing {
+		p.growing = true
+		go func() {
+			slabs, err := p.grow()
+			p.mutex.Lock()
+			defer p.mutex.Unlock()
+			p.free, p.failure, p.growing = append(p.free, slabs...), err, false
+			p.wake()
+		}()
+	}
+	return err
+}
+
 // Borrow waits for one Local slab, for work outside the queues.
 func (p *Pool) Borrow(ctx context.Context) (*Slab, error) {
 	turn := make(completion.Signal, 1)
 	for {
-		if s, err := p.take(0, Local, turn); s != nil || err != nil {
+		if s, err := p.take(0, 0, Local, turn); s != nil || err != nil {
 			return s, err
 		}
 		select {
@@ -188,6 +240,8 @@ func (p *Pool) wake() {
 type Share struct {
 	Pool *Pool
 	Hold Hold
+	// Most is the number of slabs that the queue can keep busy, or 0 if it cannot say.
+	Most int
 
 	current *Slab
 	count   int
@@ -207,7 +261,7 @@ func (h *Share) Fits(length int64) bool {
 // queue has to find the other half of its message, and then use another share.
 func (h *Share) Carve(length int64, borrower Waker) (s *Slab, offset int64, err error) {
 	if !h.Fits(length) {
-		if s, err = h.Pool.take(h.count, h.Hold, borrower); s == nil {
+		if s, err = h.Pool.take(h.count, h.Most, h.Hold, borrower); s == nil {
 			return nil, 0, err
 		}
 		h.current = s

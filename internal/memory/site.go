@@ -1,7 +1,7 @@
 package memory
 
 import (
-	"context"
+	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -18,14 +18,11 @@ import (
 )
 
 const (
-	stagingLimit = 256 << 20
+	stagingLimit = 512 << 20
 	stagingShare = 32 << 20
-	stagingStep  = 8 << 20
+	// PoolStep is what a staging pool grows by, and so the least limit for pools.
+	PoolStep = 8 << 20
 )
-
-// relaySizes are tried in turn, for BARs that are short of room. The last
-// still holds a whole block where the BAR's addresses are misaligned.
-var relaySizes = []int64{32 << 20, 8 << 20, 4 << 20}
 
 // Site is a place where buffers live, a GPU or the host, with its pools.
 type Site struct {
@@ -35,6 +32,7 @@ type Site struct {
 	// Relay is there once Prepare has found no obstacle.
 	Relay *Pool
 
+	manager   *Manager
 	prepared  atomic.Pointer[preparation]
 	preparing *semaphore.Weighted
 
@@ -43,17 +41,19 @@ type Site struct {
 	copiers  []Copier // idle
 }
 
-// preparation is how an attempt to make the relay pool ended.
-type preparation struct{ obstacle *route.Reason }
-
-func newSite(device *gpu.Device) *Site {
-	s := &Site{Device: device, Node: -1, preparing: semaphore.NewWeighted(1)}
-	s.Staging = &Pool{limit: stagingLimit / SlabSize, perShare: stagingShare / SlabSize, grow: s.growStaging}
+func (m *Manager) newSite(device *gpu.Device) *Site {
+	s := &Site{Device: device, Node: -1, manager: m, preparing: semaphore.NewWeighted(1)}
+	limit := cmp.Or(m.poolLimit, stagingLimit) / PoolStep * PoolStep
+	s.Staging = &Pool{limit: int(limit / SlabSize), perShare: int(min(stagingShare, limit/2) / SlabSize), grow: s.growStaging}
 	if device != nil {
-		s.Node = sys.NUMANode(filepath.Join("/sys/bus/pci/devices", device.Address.String()))
+		s.Node = sys.NUMANode(s.directory())
 		s.OnClose(device.Close)
 	}
 	return s
+}
+
+func (s *Site) directory() string {
+	return filepath.Join("/sys/bus/pci/devices", s.Device.Address.String())
 }
 
 // OnClose has a function called when the manager closes, before those given earlier.
@@ -105,106 +105,25 @@ func (s *Site) mapRegion(size int64) (address uintptr, region *uring.Region, fre
 	}, nil
 }
 
+// growStaging goes on with memory that CUDA will not pin. Copies still work, more slowly.
 func (s *Site) growStaging() ([]*Slab, error) {
-	address, region, free, err := s.mapRegion(stagingStep)
+	if err := s.manager.scope.Enter(); err != nil {
+		return nil, err
+	}
+	defer s.manager.scope.Leave()
+	var unpinned *route.Reason
+	address, region, free, err := s.mapRegion(PoolStep)
+	if _, refused := errors.AsType[*gpu.Error](err); refused {
+		unpinned = route.Reasonf(route.CodeUnpinned, "the staging memory is not pinned, which slows its copies: %v", err)
+		address, region, free, err = s.manager.Host.mapRegion(PoolStep)
+	}
 	if err != nil {
 		return nil, err
 	}
 	s.OnClose(free)
-	return slabsOf(address, address, stagingStep, region), nil
-}
-
-// Prepare makes the relay pool, or returns what rules out peer-to-peer on this GPU.
-func (s *Site) Prepare(ctx context.Context) (*route.Reason, error) { return s.prepare(ctx, false) }
-
-// prepare runs before any buffer is pinned, so that buffers cannot take the BAR
-// space that the pool needs. With again, an earlier failure is not final.
-func (s *Site) prepare(ctx context.Context, again bool) (*route.Reason, error) {
-	known := s.prepared.Load()
-	if known != nil && (known.obstacle == nil || !again) {
-		return known.obstacle, nil
+	slabs := slabsOf(address, address, PoolStep, region)
+	for _, slab := range slabs {
+		slab.Unpinned = unpinned
 	}
-	if err := s.preparing.Acquire(ctx, 1); err != nil {
-		return nil, err
-	}
-	defer s.preparing.Release(1)
-	if now := s.prepared.Load(); now != known {
-		return now.obstacle, nil
-	}
-	obstacle := s.makeRelay(ctx)
-	if err := ctx.Err(); obstacle != nil && err != nil {
-		return nil, err
-	}
-	s.prepared.Store(&preparation{obstacle})
-	return obstacle, nil
-}
-
-// NoGPUDirect is the obstacle of a GPU that lets no device reach its memory.
-func (s *Site) NoGPUDirect() *route.Reason {
-	return route.Reasonf(route.CodeGPU, "GPU %d (%s) does not offer GPUDirect RDMA", s.Device.Ordinal, s.Device.Name)
-}
-
-func (s *Site) makeRelay(ctx context.Context) (obstacle *route.Reason) {
-	if !s.Device.PeerToPeer {
-		return s.NoGPUDirect()
-	}
-	module, err := gpu.OpenModule()
-	if err == nil {
-		err = module.Ready()
-		module.Close()
-	}
-	if err != nil {
-		return route.Reasonf(route.CodeModule, "%v", err)
-	}
-	for _, size := range relaySizes {
-		if err = s.tryRelay(ctx, size); !errors.Is(err, gpu.ErrBARFull) && !errors.Is(err, gpu.ErrOutOfMemory) {
-			break
-		}
-	}
-	if err != nil {
-		return noWindow(fmt.Sprintf("the relay pool on GPU %d", s.Device.Ordinal), err)
-	}
-	return nil
-}
-
-func (s *Site) tryRelay(ctx context.Context, size int64) (err error) {
-	pointer, err := s.Device.Alloc(ctx, size)
-	if err != nil {
-		return err
-	}
-	var p piece
-	free := func() error {
-		p.releasePin()
-		return s.Device.Free(pointer)
-	}
-	defer func() {
-		if err != nil {
-			_ = free()
-		}
-	}()
-	if p.Allocation, err = gpu.Query(pointer); err != nil {
-		return err
-	}
-	if err = p.takePin(ctx, s.Device); err != nil {
-		return err
-	}
-	var slabs []*Slab
-	for _, w := range p.pin.Windows {
-		slabs = append(slabs, slabsOf(w.Address, p.Start+uintptr(w.Offset), w.Length, p.region)...)
-	}
-	if len(slabs) == 0 {
-		return errors.New(p.pin.Gaps)
-	}
-	s.OnClose(free)
-	s.Relay = &Pool{limit: len(slabs), perShare: (len(slabs) + 1) / 2, free: slabs}
-	return nil
-}
-
-// noWindow classifies a failure to pin.
-func noWindow(what string, err error) *route.Reason {
-	code := route.CodeNoWindow
-	if errors.Is(err, gpu.ErrBARFull) {
-		code = route.CodeBARFull
-	}
-	return route.Reasonf(code, "%s has no window: %v", what, err)
+	return slabs, nil
 }

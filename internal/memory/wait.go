@@ -48,3 +48,8 @@ func (m *Manager) awaitStream(stream uintptr) error {
 	}
 	return err
 }
+
+// FindStream looks up a caller's stream for a transfer that is to be part of it.
+func (b *Backing) FindStream(handle uintptr) (gpu.CallersStream, error) {
+	return gpu.FindStream(b.GPU, b.pieces[0].Context, handle)
+}

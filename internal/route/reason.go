@@ -23,13 +23,14 @@ const (
 	CodeDMABuf
 	CodePeermem
 	CodeRagged
+	CodeUnpinned
 	Codes
 )
 
 func (c Code) String() string {
 	return [Codes]string{
 		"policy", "module", "gpu", "memory", "storage", "topology", "unproven", "writes-off",
-		"bar-full", "no-window", "unregistered", "unaligned", "holes", "software-rdma", "dma-buf", "peermem", "ragged",
+		"bar-full", "no-window", "unregistered", "unaligned", "holes", "software-rdma", "dma-buf", "peermem", "ragged", "unpinned",
 	}[c]
 }
 

@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -77,4 +78,10 @@ func NUMANode(device string) int {
 		return -1
 	}
 	return node
+}
+
+// ReadBehindWrites reads a word of a window. A PCIe read passes no write that is
+// on its way to the same device, so those have arrived when it returns.
+func ReadBehindWrites(address uintptr) {
+	atomic.LoadUint32((*uint32)(unsafe.Pointer(&Bytes(address&^3, 4)[0])))
 }

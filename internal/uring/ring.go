@@ -15,9 +15,9 @@ import (
 
 const (
 	wakeTag = ^uint64(0)
-	// Reads of cached data are copies by the CPU. From this size on they go to
-	// the kernel's workers, so that several cores copy.
-	parallelCopy = 256 << 10
+	// ParallelCopy is the size from which reads of cached data, which are copies
+	// by the CPU, go to the kernel's workers, so that several cores copy.
+	ParallelCopy = 256 << 10
 )
 
 // rings counts those of the process.
@@ -142,7 +142,7 @@ func (r *ring) prepare(op *Op, tag uint64) {
 	if sqe.Opcode = read; op.Write {
 		sqe.Opcode = write
 	}
-	if op.blocked > 0 || op.File.Align == 1 && op.length >= parallelCopy {
+	if op.blocked > 0 || op.File.Align == 1 && op.length >= ParallelCopy {
 		sqe.Flags |= sys.UringSQEAsync
 	}
 }

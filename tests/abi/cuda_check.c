@@ -19,3 +19,5 @@ PL_OPTIONAL_CALLS(SAME_CALL)
 
 _Static_assert(__builtin_types_compatible_p(pl_pointer, CUdeviceptr), "CUdeviceptr");
 _Static_assert(sizeof(CUmemorytype) == sizeof(unsigned), "CUmemorytype");
+_Static_assert(sizeof(CUmemcpyAttributes) == sizeof(struct pl_copy_attributes), "CUmemcpyAttributes");
+_Static_assert(offsetof(CUmemcpyAttributes, srcAccessOrder) == offsetof(struct pl_copy_attributes, source_order), "srcAccessOrder");

@@ -39,7 +39,7 @@ func playSubject(text string) error {
 	}
 	o := model.Options{
 		Route: c.Route, Dir: c.Dir, Origin: c.Origin, Size: cmp.Or(c.Size, model.DefaultSize),
-		Neighbour: neighbourProcess(c.Mapped), Seed: c.Seed, Steps: c.Steps,
+		Neighbour: neighbourProcess(c.Mapped), UseCache: true, Seed: c.Seed, Steps: c.Steps,
 	}
 	if err := equip(&o); err != nil {
 		return err

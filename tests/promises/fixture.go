@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/peerlane/peerlane"
 	"github.com/peerlane/peerlane/tests/rigtest"
 	"github.com/peerlane/peerlane/tests/standin"
@@ -50,13 +52,18 @@ func NewManager(t testing.TB, policy peerlane.Policy) *peerlane.Manager {
 	return m
 }
 
-// NewFile writes a file, which stays unflushed, and opens it for both directions.
+// NewFile writes a file, which stays unflushed, and opens it for both directions. On
+// a drive, its reads bypass the page cache, which would otherwise serve them all.
 func NewFile(t testing.TB, m *peerlane.Manager, dir string, data []byte) *peerlane.File {
 	f := Must(os.CreateTemp(dir, "data"))
 	defer f.Close()
 	t.Cleanup(func() { os.Remove(filepath.Join(dir, filepath.Base(f.Name()))) })
 	Must(f.Write(data))
-	return Must(m.OpenFile(f.Name(), os.O_RDWR, 0))
+	var fs unix.Statfs_t
+	if unix.Statfs(dir, &fs); fs.Type == unix.TMPFS_MAGIC {
+		return Must(m.OpenFile(f.Name(), os.O_RDWR, 0))
+	}
+	return Must(m.OpenFile(f.Name(), os.O_RDWR|unix.O_DIRECT, 0))
 }
 
 // Contents returns what a buffer holds, without asking peerlane: in the rig,

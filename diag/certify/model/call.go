@@ -28,6 +28,7 @@ func (m *model) requestsOf(call []*transfer) (requests []peerlane.Request) {
 	for _, t := range call {
 		requests = append(requests, peerlane.Request{
 			File: m.file.File, FileOffset: t.from, Buffer: m.Buffers[t.buffer], BufferOffset: t.bufferAt, Length: t.length(),
+			BypassCache: !m.UseCache || m.step%3 == 0,
 		})
 	}
 	return requests

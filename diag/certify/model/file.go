@@ -106,7 +106,7 @@ type witness struct{ *model }
 func (w witness) ReadAt(p []byte, at int64) (n int, err error) {
 	for n < len(p) && err == nil {
 		part := p[n:min(int64(len(p)), int64(n)+w.Witness.Size())]
-		q := peerlane.Request{File: w.file.File, FileOffset: at + int64(n), Buffer: w.Witness, Length: int64(len(part))}
+		q := peerlane.Request{File: w.file.File, FileOffset: at + int64(n), Buffer: w.Witness, Length: int64(len(part)), BypassCache: true}
 		if _, err = w.Manager.Read(context.Background(), q); err == nil {
 			_, err = w.Witness.ReadAt(part, 0)
 			n += len(part)

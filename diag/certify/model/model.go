@@ -64,6 +64,8 @@ type Options struct {
 	Size int64
 	// ReadOnly leaves all writing to plain system calls. It suits [Opened] and [Adopted].
 	ReadOnly bool
+	// UseCache lets most reads take what is in the page cache. Otherwise all test the drive.
+	UseCache bool
 	// Neighbour starts a program that calls [Serve] on the file, and returns the
 	// connection to it. The default is a goroutine.
 	Neighbour func(*os.File) (io.ReadWriteCloser, error)

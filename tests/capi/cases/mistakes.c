@@ -224,7 +224,7 @@ CASE(host_unknown_fields)
 
 	FAILS(peerlane_manager_create(&(struct peerlane_options){ .policy = 4 }, &number), INVALID);
 	FAILS(peerlane_manager_create(&(struct peerlane_options){ .flags = 4 }, &number), INVALID);
-	FAILS(peerlane_manager_create(&(struct peerlane_options){ .reserved[6] = 1 }, &number), INVALID);
+	FAILS(peerlane_manager_create(&(struct peerlane_options){ .reserved[5] = 1 }, &number), INVALID);
 	FAILS(peerlane_batch_create(manager, &(struct peerlane_batch_options){ .depth = PEERLANE_MAX_DEPTH + 1 }, &number), INVALID);
 	FAILS(peerlane_batch_create(manager, &(struct peerlane_batch_options){ .flags = 2 }, &number), INVALID);
 	FAILS(peerlane_batch_create(manager, &(struct peerlane_batch_options){ .reserved[6] = 1 }, &number), INVALID);
@@ -232,7 +232,7 @@ CASE(host_unknown_fields)
 	bad.op = 2;
 	FAILS(peerlane_batch_submit(batch, (struct peerlane_request[]){ good, bad }, 2), INVALID);
 	SAYS("request 1");
-	bad.op = 0, bad.reserved[4] = 1;
+	bad.op = 0, bad.reserved[0] = 1;
 	FAILS(peerlane_read(&bad, NULL), INVALID);
 	FAILS(peerlane_batch_submit(batch, &bad, 1), INVALID);
 	still_works();

@@ -62,6 +62,9 @@
 	X(CU_MEM_ACCESS_FLAGS_PROT_READWRITE, 3)                            \
 	X(CU_STREAM_NON_BLOCKING, 1)                                        \
 	X(CU_STREAM_CAPTURE_STATUS_NONE, 0)                                 \
+	X(CU_STREAM_CAPTURE_STATUS_ACTIVE, 1)                               \
+	X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)                                \
+	X(CU_MEMCPY_SRC_ACCESS_ORDER_STREAM, 1)                             \
 	X(CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER, 100)                    \
 	X(CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_ALL_DEVICES, 200)
 
@@ -77,7 +80,7 @@ enum { CONSTANTS(ENUMERATE) };
 
 typedef int CUdevice;
 typedef unsigned CUdevice_attribute, CUpointer_attribute, CUstreamCaptureStatus, CUmemAllocationGranularity_flags,
-	CUflushGPUDirectRDMAWritesTarget, CUflushGPUDirectRDMAWritesScope, CUmemRangeHandleType;
+	CUflushGPUDirectRDMAWritesTarget, CUflushGPUDirectRDMAWritesScope, CUmemRangeHandleType, CUstreamCaptureMode;
 typedef unsigned long long CUdeviceptr, CUmemGenericAllocationHandle;
 typedef struct CUctx_st *CUcontext;
 typedef struct CUstream_st *CUstream;
@@ -85,6 +88,7 @@ typedef struct CUevent_st *CUevent;
 typedef void (*CUhostFn)(void *);
 typedef struct { char bytes[16]; } CUuuid;
 typedef struct { unsigned type; int id; } CUmemLocation;
+typedef struct { unsigned srcAccessOrder; CUmemLocation srcLocHint, dstLocHint; unsigned flags; } CUmemcpyAttributes;
 typedef struct { CUmemLocation location; unsigned flags; } CUmemAccessDesc;
 typedef struct {
 	unsigned type, requestedHandleTypes;

@@ -128,6 +128,20 @@ CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr to, CUdeviceptr from, size_t size, CUs
 	return copy(to, ON_DEVICE, from, ON_DEVICE, size, stream, true);
 }
 
+/* The copies of a batch have no order, so these run backwards. */
+CUresult cuMemcpyBatchAsync_v2(CUdeviceptr *to, CUdeviceptr *from, size_t *sizes, size_t count,
+			       CUmemcpyAttributes *attributes, size_t *firsts, size_t attribute_count, CUstream stream)
+{
+	REQUIRE(stream && stream != CU_STREAM_LEGACY && count, INVALID_VALUE);
+	REQUIRE(attribute_count == 1 && !*firsts, INVALID_VALUE);
+	REQUIRE(attributes->srcAccessOrder == CU_MEMCPY_SRC_ACCESS_ORDER_STREAM && !attributes->flags, INVALID_VALUE);
+	while (count--) {
+		REQUIRE(sizes[count], INVALID_VALUE);
+		TRY(copy(to[count], EITHER, from[count], EITHER, sizes[count], stream, true));
+	}
+	return CUDA_SUCCESS;
+}
+
 CUresult cuMemsetD8_v2(CUdeviceptr to, unsigned char value, size_t size)
 {
 	return fill(to, value, size, NULL, false);

@@ -193,8 +193,12 @@ struct point engine_mark(CUstream stream)
 
 struct point engine_submit(CUstream stream, struct work work)
 {
+	static struct point latest;
+
 	engine_mark(stream);
-	return append(stream, work);
+	if (knobs.one_queue && latest.stream && latest.stream != stream && latest.stream->done < latest.position)
+		append(stream, (struct work){ .kind = WAIT, .after = latest });
+	return latest = append(stream, work);
 }
 
 static void hurry(struct point point)

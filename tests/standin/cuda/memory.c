@@ -142,6 +142,9 @@ CUresult cuMemHostRegister_v2(void *pointer, size_t size, unsigned flags)
 	REQUIRE(pointer && size && flags <= 15 && address - device_space.base >= device_space.size, INVALID_VALUE);
 	REQUIRE(!msync((char *)pointer - skew, size + skew, MS_ASYNC), INVALID_VALUE); /* is it all mapped? */
 	REQUIRE(!ranges_overlap(&buffers, address, size), HOST_MEMORY_ALREADY_REGISTERED);
+	REQUIRE(!knobs.no_host_pins, OUT_OF_MEMORY);
+	if (knobs.one_queue)
+		TRY(engine_finish_all(ctx));
 	buffer_add((struct buffer){ { address, size }, HOST_REGISTERED, .ctx = ctx });
 	return CUDA_SUCCESS;
 }

@@ -29,6 +29,7 @@
 struct knobs {
 	bool rdma, integrated, coherent, dma_buf;
 	bool flush, flush_waits;
+	bool one_queue, capturing, no_host_pins;
 	int write_ordering;
 	long long delay_us;
 	long long fail_copy, fault_copy; /* copies left until the one that goes wrong */

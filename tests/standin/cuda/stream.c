@@ -90,7 +90,28 @@ CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
 {
 	ENTER_STREAM(stream);
 	REQUIRE(status, INVALID_VALUE);
-	*status = CU_STREAM_CAPTURE_STATUS_NONE;
+	*status = knobs.capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
+{
+	static __thread CUstreamCaptureMode current;
+	CUstreamCaptureMode before = current;
+
+	ENTER();
+	REQUIRE(mode && *mode <= CU_STREAM_CAPTURE_MODE_RELAXED, INVALID_VALUE);
+	current = *mode;
+	*mode = before;
+	return CUDA_SUCCESS;
+}
+
+/* Streams are never freed, so an address is never used twice. */
+CUresult cuStreamGetId(CUstream stream, unsigned long long *id)
+{
+	ENTER_STREAM(stream);
+	REQUIRE(id, INVALID_VALUE);
+	*id = ~(uintptr_t)stream;
 	return CUDA_SUCCESS;
 }
 

@@ -1,0 +1,311 @@
+package disk
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/peerlane/peerlane/dmaplan"
+	"github.com/peerlane/peerlane/gpu"
+	"github.com/peerlane/peerlane/internal/completion"
+	"github.com/peerlane/peerlane/internal/memory"
+	"github.com/peerlane/peerlane/internal/route"
+)
+
+const (
+	// stageSlabs is the most of one pool that a stage uses.
+	stageSlabs = 16
+	// slabRetry is how often a submission that has no slab at all asks again.
+	slabRetry = time.Millisecond
+)
+
+var tinyRelay = route.Reasonf(route.CodeBARFull, "the relay pool is too small to lend to a stream")
+
+// step is a part of a request in a stream that takes one way.
+type step struct {
+	request *request
+	dmaplan.Range
+	route dmaplan.Route
+	cause dmaplan.Cause
+	pool  *memory.Pool // nil if it goes in place
+
+	// What the drive moves may reach past the range, to whole sectors.
+	moved   span
+	address uintptr // of moved.from
+	end     completion.Completion
+}
+
+// stage is the steps that run at one gate, and the copies that go with them.
+type stage struct {
+	steps  []step
+	copies []copyRun
+}
+
+type copyRun struct {
+	direction gpu.Direction
+	copies    []gpu.Copy
+}
+
+// cut divides the call's requests into steps, in order.
+func (s *streamCall) cut() (steps []step) {
+	var planned dmaplan.Request
+	for _, r := range s.requests {
+		g := r.group
+		if g.planner.Best == dmaplan.Host {
+			steps = append(steps, step{
+				request: r, Range: r.Range, route: dmaplan.Host,
+				moved: span{r.FileOffset, r.FileOffset + r.Length}, address: g.buffer.Pointer + uintptr(r.BufferOffset),
+			})
+			continue
+		}
+		peer, peerToPeer := g.planner, g.peerToPeerPart(r.Range)
+		peer.Limits.MaxRequest, peer.Limits.MaxBounce = math.MaxInt32, memory.SlabSize
+		if g.write && g.file.mixes() {
+			peer.Limits.OffsetAlign = g.file.block
+		}
+		for rest := r.Range; rest.Length > 0; rest = rest.After(steps[len(steps)-1].Length) {
+			at := rest.FileOffset
+			// Cut like this, a write's whole grains stay whole.
+			next := step{request: r, Range: rest, route: dmaplan.Staged, cause: dmaplan.NoWindow}
+			next.Length = min(rest.Length, dmaplan.Up(at+1, memory.SlabSize)-at)
+			if at < peerToPeer.from {
+				next.Length = min(next.Length, peerToPeer.from-at)
+			}
+			if next.moved = (span{at, at + next.Length}); at >= peerToPeer.from && at < peerToPeer.to {
+				next.Length = peerToPeer.to - at
+				planned.Reset()
+				next.Length = peer.Add(&planned, next.Range, 0)
+				next.route, next.cause, next.address = planned.Route, planned.Segments[0].Cause, planned.Segments[0].Address
+				next.moved = span{planned.FileOffset, planned.FileOffset + planned.Length}
+			}
+			if next.route != dmaplan.Direct {
+				next.pool = g.backing.Site.PoolFor(next.route)
+			}
+			steps = append(steps, next)
+		}
+	}
+	return steps
+}
+
+// peerToPeerPart returns the part of a range that is not staged, which may be empty.
+func (g *group) peerToPeerPart(r dmaplan.Range) span {
+	grain := int64(1)
+	if g.write && g.file.mixes() {
+		if grain = largestFolio; g.file.draft.isPrivate() {
+			grain = g.file.block
+		}
+	}
+	if part := (span{dmaplan.Up(r.FileOffset, grain), dmaplan.Down(r.FileOffset+r.Length, grain)}); g.planner.Best == dmaplan.Direct && part.from < part.to {
+		return part
+	}
+	return span{}
+}
+
+// slabSet is what a stream holds of one pool. It may hold it for as long as a
+// kernel runs, like a message whose other half never comes.
+type slabSet struct {
+	share memory.Share
+	slabs []*memory.Slab
+}
+
+// widen borrows up to a number of slabs, and waits only for the first.
+func (set *slabSet) widen(o *origin, wanted int) error {
+	for len(set.slabs) < wanted {
+		slab, _, err := set.share.Carve(memory.SlabSize, nil)
+		if slab != nil && slab.Unpinned != nil {
+			set.share.Release(slab)
+			slab, err = nil, fmt.Errorf("a transfer in a stream needs pinned memory, but %s", slab.Unpinned.Text)
+		}
+		switch {
+		case slab != nil:
+			set.slabs = append(set.slabs, slab)
+		case len(set.slabs) > 0:
+			return nil
+		case err != nil:
+			return err
+		case o.stopped() != nil:
+			return o.stopped()
+		default:
+			time.Sleep(slabRetry)
+		}
+	}
+	return nil
+}
+
+func (set *slabSet) release() {
+	for _, slab := range set.slabs {
+		set.share.Release(slab)
+	}
+	set.slabs = set.slabs[:0]
+}
+
+// arrange gives the steps their room in slabs, and so divides them into stages.
+func (q *streamQueue) arrange(s *streamCall, steps []step) error {
+	needed := map[*memory.Pool]int64{}
+	for i := range steps {
+		if t := &steps[i]; t.pool != nil {
+			needed[t.pool] += dmaplan.Up(t.moved.to, t.alignment()) - dmaplan.Down(t.moved.from, t.alignment())
+		}
+	}
+	s.overlapped = true
+	for pool, bytes := range needed {
+		if q.slabs[pool] == nil {
+			q.slabs[pool] = &slabSet{share: memory.Share{Pool: pool, Hold: memory.Unmatched, Most: 2 * stageSlabs}}
+		}
+		if err := q.slabs[pool].widen(&s.origin, 2*int(min(dmaplan.Up(bytes, memory.SlabSize)/memory.SlabSize, stageSlabs))); err != nil {
+			return err
+		}
+		s.overlapped = s.overlapped && len(q.slabs[pool].slabs) > 1
+	}
+
+	s.stages = []stage{{}}
+	used, first := map[*memory.Pool]int64{}, 0
+	for i := range steps {
+		t := &steps[i]
+		if t.pool == nil {
+			continue
+		}
+		at := t.roomFrom(used[t.pool])
+		if at/memory.SlabSize >= int64(len(s.slabsOfStage(q.slabs[t.pool]))) {
+			s.stages[len(s.stages)-1].steps, first = steps[first:i], i
+			s.stages, at = append(s.stages, stage{}), t.roomFrom(0)
+			clear(used)
+		}
+		used[t.pool] = at + t.moved.to - t.moved.from
+		slab, offset := s.slabsOfStage(q.slabs[t.pool])[at/memory.SlabSize], uintptr(at%memory.SlabSize)
+		t.address = slab.Address + offset
+		s.stages[len(s.stages)-1].addCopy(t, slab.Pointer+offset+uintptr(t.FileOffset-t.moved.from))
+	}
+	s.stages[len(s.stages)-1].steps = steps[first:]
+	return nil
+}
+
+// slabsOfStage returns those that the latest stage may use.
+func (s *streamCall) slabsOfStage(set *slabSet) []*memory.Slab {
+	if half := len(set.slabs) / 2; s.overlapped {
+		return set.slabs[(len(s.stages)-1)%2*half:][:half]
+	}
+	return set.slabs
+}
+
+// alignment is that in which a step's places in the file and in memory must agree.
+func (t *step) alignment() int64 { return max(t.request.File.block, 1) }
+
+// roomFrom returns the first place for the step, within one slab, at or after an offset in a row of them.
+func (t *step) roomFrom(offset int64) int64 {
+	skew := t.moved.from % t.alignment()
+	if t.route == dmaplan.Relay {
+		return nextRoom(dmaplan.Up(offset, t.alignment()), 0, t.moved.to-t.moved.from)
+	}
+	return nextRoom(dmaplan.Up(offset-skew, t.alignment())+skew, skew, t.moved.to-t.moved.from)
+}
+
+func nextRoom(at, skew, length int64) int64 {
+	if at%memory.SlabSize+length > memory.SlabSize {
+		return dmaplan.Up(at, memory.SlabSize) + skew
+	}
+	return at
+}
+
+func (st *stage) addCopy(t *step, inSlab uintptr) {
+	next := gpu.Copy{To: t.request.Buffer.Pointer + uintptr(t.BufferOffset), From: inSlab, Length: t.Length}
+	if t.request.write {
+		next.To, next.From = next.From, next.To
+	}
+	direction := memory.CopyDirection(t.route, t.request.write)
+	if n := len(st.copies); n == 0 || st.copies[n-1].direction != direction {
+		st.copies = append(st.copies, copyRun{direction: direction})
+	}
+	run := &st.copies[len(st.copies)-1]
+	run.copies = append(run.copies, next)
+}
+
+// addressSpace names a buffer from [memory.Site.Addresses].
+type addressSpace struct {
+	site    *memory.Site
+	inPlace bool
+}
+
+func (q *streamQueue) addressesFor(t *step) *memory.Buffer {
+	backing := t.request.group.backing
+	key := addressSpace{backing.Site, len(backing.Windows) > 0 || t.pool != nil}
+	if t.route == dmaplan.Staged {
+		key.site = q.engine.Memory.Host
+	}
+	if q.addresses[key] == nil {
+		q.addresses[key] = key.site.Addresses(key.inPlace)
+	}
+	return q.addresses[key]
+}
+
+// runStage moves the steps of requests that have not failed, and counts their bytes.
+func (q *streamQueue) runStage(s *streamCall, st *stage) {
+	var steps []*step
+	for i := range st.steps {
+		if t := &st.steps[i]; t.request.result.Err == nil {
+			if t.request.result.Err = s.checkGap(t); t.request.result.Err == nil {
+				steps = append(steps, t)
+			}
+		}
+	}
+	_ = q.batch.submit(s.origin, s.write, len(steps), func(i int, into *Request) {
+		t := steps[i]
+		*into = Request{
+			Range: dmaplan.Range{FileOffset: t.moved.from, BufferOffset: int64(t.address), Length: t.moved.to - t.moved.from},
+			File:  t.request.File, Buffer: q.addressesFor(t), Tag: uint64(i), Order: Unordered, BypassCache: t.request.BypassCache, placed: true,
+		}
+	})
+	for q.batch.Outstanding() > 0 {
+		_, _ = q.batch.Collect(context.Background(), true, len(steps), func(_ int, c *completion.Completion) { steps[c.Tag].end = *c })
+	}
+	for _, t := range steps {
+		if t.request.result.Err == nil && !t.count() && s.write {
+			s.noteGap(t.request)
+		}
+	}
+}
+
+// count adds what a step has moved to its request, and reports whether that was all.
+func (t *step) count() bool {
+	r, moved := t.request, &t.end.Tally
+	arrived := min(max(moved.Bytes[dmaplan.Direct]+moved.Bytes[dmaplan.Host]-(t.FileOffset-t.moved.from), 0), t.Length)
+	var ragged int64
+	if t.route <= dmaplan.Relay {
+		ragged = moved.Bytes[dmaplan.Host]
+	}
+	r.result.Tally.Count(t.route, t.cause, arrived-ragged)
+	r.result.Tally.Count(dmaplan.Staged, t.cause, ragged)
+	r.result.Tally.Cached += moved.Cached
+	if r.Range = r.After(arrived); arrived < t.Length {
+		r.result.Err = t.end.Err
+	}
+	return arrived == t.Length
+}
+
+// gap is the first place at which a call has failed to write a file.
+type gap struct {
+	at  int64
+	err error
+}
+
+// noteGap records the rest of a write that has failed.
+func (s *streamCall) noteGap(r *request) {
+	if known, ok := s.gaps[r.File]; r.Length > 0 && r.FileOffset >= 0 && (!ok || r.FileOffset < known.at) {
+		if s.gaps == nil {
+			s.gaps = map[*File]gap{}
+		}
+		s.gaps[r.File] = gap{r.FileOffset, r.result.Err}
+	}
+}
+
+// checkGap does across stages what a growth does within one.
+func (s *streamCall) checkGap(t *step) error {
+	f := t.request.File
+	if known, ok := s.gaps[f]; ok && t.FileOffset >= known.at {
+		if state, err := f.state(); err != nil || t.FileOffset > state.size {
+			return f.wrap("write", leftOut(known.at, known.err))
+		}
+	}
+	return nil
+}
