@@ -1,7 +1,6 @@
 package main
 
 import (
-	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
 	"time"
@@ -22,7 +21,7 @@ func blockList(file *peerlane.File, buffer *peerlane.Buffer) []peerlane.Request 
 	for at := int64(0); len(requests) < blockCount; at += (1 + random.Int64N(32)) * blockSize {
 		for range min(1+random.IntN(32), blockCount-len(requests)) {
 			requests = append(requests, peerlane.Request{
-				File: file, FileOffset: at, Buffer: buffer, BufferOffset: int64(len(requests)) * blockSize, Length: blockSize,
+				File: file, FileOffset: at, Buffer: buffer, BufferOffset: int64(len(requests)) * blockSize, Length: blockSize, BypassCache: true,
 			})
 			at += blockSize
 		}
@@ -32,7 +31,7 @@ func blockList(file *peerlane.File, buffer *peerlane.Buffer) []peerlane.Request 
 
 // oneRange is as many bytes with no gap: the most that a batch can hope for.
 func oneRange(file *peerlane.File, buffer *peerlane.Buffer) []peerlane.Request {
-	return []peerlane.Request{{File: file, Buffer: buffer, Length: blockCount * blockSize}}
+	return []peerlane.Request{{File: file, Buffer: buffer, Length: blockCount * blockSize, BypassCache: true}}
 }
 
 // readBlocks times a list, with at most window requests outstanding.
@@ -41,7 +40,7 @@ func (c *contest) readBlocks(list func(*peerlane.File, *peerlane.Buffer) []peerl
 		if end := blockList(nil, nil)[blockCount-1].FileOffset + blockSize; end > c.size {
 			return nil, notRun{fmt.Errorf("it needs a file of over %d MiB", end>>20)}
 		}
-		m, file, err := c.open(peerlane.PolicyAuto)
+		m, file, err := c.open(c.large, peerlane.PolicyAuto)
 		if err != nil {
 			return nil, err
 		}
@@ -59,10 +58,7 @@ func (c *contest) readBlocks(list func(*peerlane.File, *peerlane.Buffer) []peerl
 		if err := c.feed(batch, requests, window); err != nil {
 			return nil, err
 		}
-		memory := buffer.Bytes()
-		for _, q := range requests {
-			binary.LittleEndian.PutUint64(memory[q.BufferOffset:], ^uint64(0))
-		}
+		clear(buffer.Bytes())
 
 		start := time.Now()
 		if err := c.feed(batch, requests, window); err != nil {
@@ -70,17 +66,17 @@ func (c *contest) readBlocks(list func(*peerlane.File, *peerlane.Buffer) []peerl
 		}
 		took := time.Since(start)
 		for _, q := range requests {
-			if binary.LittleEndian.Uint64(memory[q.BufferOffset:]) != uint64(q.FileOffset) {
-				return nil, fmt.Errorf("the block at %d did not arrive", q.FileOffset)
+			if err := check(buffer.Bytes()[q.BufferOffset:][:q.Length], q.FileOffset); err != nil {
+				return nil, err
 			}
 		}
 		return figures{speed: blockCount * blockSize / took.Seconds() / 1e9}, nil
 	}
 }
 
-// open returns a manager with the large file open.
-func (c *contest) open(policy peerlane.Policy) (*peerlane.Manager, *peerlane.File, error) {
-	path, err := c.large()
+// open returns a manager with a file open.
+func (c *contest) open(from source, policy peerlane.Policy) (*peerlane.Manager, *peerlane.File, error) {
+	path, err := from()
 	if err != nil {
 		return nil, nil, err
 	}
@@ -96,6 +92,14 @@ func (c *contest) open(policy peerlane.Policy) (*peerlane.Manager, *peerlane.Fil
 	return m, file, nil
 }
 
+func (c *contest) allocate(m *peerlane.Manager, route peerlane.Route, size int64) (*peerlane.Buffer, error) {
+	if route == peerlane.Host {
+		return m.AllocHost(size)
+	}
+	return m.Alloc(c.ctx, c.gpu, size)
+}
+
+// feed runs cold reads, with at most window outstanding.
 func (c *contest) feed(batch *peerlane.Batch, requests []peerlane.Request, window int) error {
 	done := make([]peerlane.Completion, min(window, 1024))
 	for flying := 0; flying+len(requests) > 0; {
@@ -110,8 +114,8 @@ func (c *contest) feed(batch *peerlane.Batch, requests []peerlane.Request, windo
 			return err
 		}
 		for i := range n {
-			if done[i].Err != nil {
-				return done[i].Err
+			if err := cold(done[i].Result, done[i].Err); err != nil {
+				return err
 			}
 		}
 		flying -= n

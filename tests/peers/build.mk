@@ -3,6 +3,7 @@ PEERS := build/peers
 .PHONY: bench bench-rdma bench-programs
 
 bench-programs: build/peerlane $(PEERS)/gpupeer
+	$(MAKE) -s -C tests/standin O=../../$(PEERS)/standin
 	go build -o $(PEERS)/peers ./tests/peers
 	go test -c -o $(PEERS)/dmaplan.test ./dmaplan
 	go test -c -o $(PEERS)/ring.test ./internal/ring
@@ -21,4 +22,4 @@ bench: bench-programs
 bench-rdma: rig-setup build/peerlane build/rig
 	go build -o $(PEERS)/peers ./tests/peers
 	@build/rig --machine pair $(if $(KERNEL),--kernel '$(KERNEL)') --timeout 1h -- env PEERLANE_BENCH_DIR=/tmp $(PEERS)/peers -rdma \
-		$(if $(ROUNDS),-rounds '$(ROUNDS)') $(if $(SECONDS),-seconds '$(SECONDS)') $(if $(ROWS),-rows '$(ROWS)')
+		$(if $(ROUNDS),-rounds '$(ROUNDS)') -seconds '$(or $(SECONDS),4)' $(if $(ROWS),-rows '$(ROWS)')

@@ -26,7 +26,7 @@ func (c *contest) captureRows() []row {
 		return filepath.Join(c.programs, "..", "peerlane"), []string{"roce", "decode", "--json", path}
 	}
 	return []row{{
-		name: "decode", work: "a million RoCE packets", peerName: "tshark",
+		slow: true, name: "decode", work: "a million RoCE packets", peerName: "tshark",
 		ours: c.dissect(million, decode), peer: c.dissect(million, func(path string) (string, []string) { return "tshark", tshark.Args(path) }),
 		targets: []target{{packetRate, "≥", 10, false}, {peakMemory, "<", 1, false}},
 	}, {

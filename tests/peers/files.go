@@ -1,18 +1,14 @@
 package main
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"math/rand/v2"
+	"io"
 	"os"
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
 )
-
-// Every stampEvery bytes, a file holds its own offset amid the noise.
-const stampEvery = 4096
 
 // chooseDirectory keeps the files for the next run if they lie under build/,
 // and leaves nothing in a directory of the user's.
@@ -44,10 +40,34 @@ func (c *contest) removeTemporary() {
 // A source makes a file on first use, and returns its path.
 type source func() (string, error)
 
-func (c *contest) large() (string, error) { return c.file(c.dir, "large", c.size) }
-func (c *contest) small() (string, error) { return c.file(c.dir, "small", c.size/10) }
+func (c *contest) large() (string, error) { return c.coldFile("large", c.size) }
+func (c *contest) small() (string, error) { return c.coldFile("small", c.size/10) }
 
-func (c *contest) tmpfsSize() int64 { return min(c.size/5, 1<<30) }
+func (c *contest) coldFile(name string, size int64) (string, error) {
+	path, err := c.file(c.dir, name, size)
+	if err != nil {
+		return "", err
+	}
+	return path, withFile(path, evict)
+}
+
+// wholeSize is that of the files that are loaded warm or saved: 1 GiB by default.
+func (c *contest) wholeSize() int64 { return min(c.size*2/5, 1<<30) }
+
+// warm is read through the page cache each time that it is asked for.
+func (c *contest) warm() (string, error) {
+	path, err := c.file(c.dir, "warm", c.wholeSize())
+	if err != nil {
+		return "", err
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer f.Close()
+	_, err = io.Copy(io.Discard, f)
+	return path, err
+}
 
 func (c *contest) tmpfs() (string, error) {
 	const parent = "/dev/shm"
@@ -55,14 +75,14 @@ func (c *contest) tmpfs() (string, error) {
 		return path, nil
 	}
 	var fs unix.Statfs_t
-	if unix.Statfs(parent, &fs) != nil || fs.Type != unix.TMPFS_MAGIC || int64(fs.Bavail)*fs.Bsize < c.tmpfsSize() {
-		return "", notRun{fmt.Errorf("%s is not a tmpfs with %d MiB free", parent, c.tmpfsSize()>>20)}
+	if unix.Statfs(parent, &fs) != nil || fs.Type != unix.TMPFS_MAGIC || int64(fs.Bavail)*fs.Bsize < c.wholeSize() {
+		return "", notRun{fmt.Errorf("%s is not a tmpfs with %d MiB free", parent, c.wholeSize()>>20)}
 	}
 	dir, err := c.makeTemporary(parent)
 	if err != nil {
 		return "", err
 	}
-	return c.file(dir, "tmpfs", c.tmpfsSize())
+	return c.file(dir, "tmpfs", c.wholeSize())
 }
 
 func (c *contest) file(dir, name string, size int64) (string, error) {
@@ -85,11 +105,8 @@ func (c *contest) write(path string, size int64) error {
 	}
 	defer f.Close()
 	chunk := make([]byte, 1<<20)
-	rand.NewChaCha8([32]byte{}).Read(chunk)
 	for at := int64(0); at < size; at += int64(len(chunk)) {
-		for i := 0; i < len(chunk); i += stampEvery {
-			binary.LittleEndian.PutUint64(chunk[i:], uint64(at)+uint64(i))
-		}
+		fill(chunk, at)
 		if _, err := f.Write(chunk); err != nil || c.ctx.Err() != nil {
 			return errors.Join(err, c.ctx.Err())
 		}
@@ -97,5 +114,16 @@ func (c *contest) write(path string, size int64) error {
 	if err := f.Sync(); err != nil {
 		return err
 	}
-	return unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_DONTNEED)
+	return evict(int(f.Fd()))
+}
+
+func evict(fd int) error { return unix.Fadvise(fd, 0, 0, unix.FADV_DONTNEED) }
+
+func withFile(path string, do func(fd int) error) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	return do(int(f.Fd()))
 }

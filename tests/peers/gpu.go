@@ -9,6 +9,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
+	"sync"
 
 	"github.com/peerlane/peerlane"
 	"github.com/peerlane/peerlane/gpu"
@@ -20,9 +22,25 @@ const pins = "pins in 10,000 requests"
 var torchScript string
 
 func (c *contest) gpuRows() []row {
-	bulk, whole := load{c.large, 1 << 20, 32, false}, load{c.tmpfs, c.tmpfsSize(), 1, false}
+	bulk := load{c.large, 1 << 20, 32, false}
 	gpupeer := func(args ...string) []string { return append([]string{filepath.Join(c.programs, "gpupeer")}, args...) }
-	rows := []row{{
+	fio, libcufile := c.fio(bulk), sync.OnceValue(c.findLibcufile)
+	var rows []row
+	for _, file := range []struct {
+		work string
+		source
+	}{{"staged, a warm file", c.warm}, {"staged, a file in tmpfs", c.tmpfs}} {
+		rows = append(rows, row{
+			name: "pinned", work: file.work, peerName: "a pinned copy", ours: c.readWarm(file.source, peerlane.Staged),
+			peer:    func() (figures, error) { return c.gpuPeer(nil, gpupeer("copy")) },
+			targets: []target{{speed, "≥", 0.9, false}},
+		}, row{
+			name: "cufile", work: file.work, peerName: "libcufile", ours: c.readWarm(file.source, peerlane.Staged),
+			peer:    func() (figures, error) { return c.gpuPeer(file.source, gpupeer("cufile", libcufile())) },
+			targets: []target{{speed, "≥", 1.5, false}},
+		})
+	}
+	rows = append(rows, []row{{
 		name: "pins", work: "steady state, direct", ours: c.countPins,
 		targets: []target{{pins, "≤", 0, true}},
 	}, {
@@ -33,29 +51,22 @@ func (c *contest) gpuRows() []row {
 			if err != nil {
 				return nil, err
 			}
-			drive, err := c.fio(bulk)(c.duration)
-			return figures{speed: min(link[speed], drive.figures[speed])}, err
+			drive, err := fio(c.duration)
+			return figures{speed: min(link[speed], drive[speed])}, err
 		},
 		targets: []target{{speed, "≥", 0.95, false}},
 	}, {
-		name: "cufile", work: "staged, a file in tmpfs", peerName: "libcufile",
-		ours: c.timed(c.bench(whole, peerlane.Staged)),
-		peer: func() (figures, error) {
-			return c.gpuPeer(c.tmpfs, gpupeer("cufile", cmp.Or(os.Getenv("LIBCUFILE"), "libcufile.so.0")))
-		},
-		targets: []target{{speed, "≥", 1.5, false}},
-	}, {
 		name: "torch", work: "staged, a file in tmpfs", peerName: "PyTorch",
-		ours: c.timed(c.bench(whole, peerlane.Staged)),
+		ours: c.readWarm(c.tmpfs, peerlane.Staged),
 		peer: func() (figures, error) {
-			return c.gpuPeer(c.tmpfs, []string{cmp.Or(os.Getenv("PYTHON"), "python3"), "-c", torchScript})
+			return c.gpuPeer(c.tmpfs, []string{python(), "-c", torchScript})
 		},
 		targets: []target{{speed, "≥", 2, false}},
 	}, {
 		name: "direct", work: "direct, 1 MiB, depth 32", peerName: "fio",
-		ours: c.timed(c.bench(bulk, peerlane.Direct)), peer: c.timed(c.fio(bulk)),
+		ours: c.timed(c.bench(bulk, peerlane.Direct)), peer: c.timed(fio),
 		targets: []target{{speed, "≥", 0.98, false}},
-	}}
+	}}...)
 	for kib := int64(4); kib <= 4096; kib *= 4 {
 		// gdsio's threads each read a part of the file, so only random reads match ours.
 		l := load{c.large, kib << 10, 32, true}
@@ -69,6 +80,23 @@ func (c *contest) gpuRows() []row {
 		rows[i].needsGPU = true
 	}
 	return rows
+}
+
+func python() string { return cmp.Or(os.Getenv("PYTHON"), "python3") }
+
+// findLibcufile looks in the toolkit and in Python's wheels, which the dynamic loader often does not.
+func (c *contest) findLibcufile() string {
+	const name = "libcufile.so.0"
+	if path := os.Getenv("LIBCUFILE"); path != "" {
+		return path
+	}
+	found, _ := filepath.Glob("/usr/local/cuda/lib64/" + name)
+	p, _ := c.execute(nil, python(), "-c", `import sys; print(*sys.path, sep="\n")`)
+	for dir := range strings.Lines(p.output) {
+		inWheels, _ := filepath.Glob(strings.TrimSpace(dir) + "/nvidia/*/lib/" + name)
+		found = append(found, inWheels...)
+	}
+	return append(found, name)[0]
 }
 
 // gpuPeer runs one of the programs in gpu/. Their last arguments are a GPU, a
@@ -133,7 +161,7 @@ func (c *contest) countPins() (figures, error) {
 		return nil, notRun{err}
 	}
 	defer module.Close()
-	m, file, err := c.open(peerlane.PolicyP2P)
+	m, file, err := c.open(c.large, peerlane.PolicyP2P)
 	if err != nil {
 		return nil, err
 	}

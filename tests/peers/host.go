@@ -20,51 +20,65 @@ const (
 
 // hostRows need no GPU.
 func (c *contest) hostRows() []row {
-	sequential, random, single := load{c.large, 1 << 20, 16, false}, load{c.large, 4096, 64, true}, load{c.large, 4096, 1, true}
-	return []row{{
-		name: "sequential", work: "1 MiB sequential, depth 16", peerName: "fio",
-		ours: c.timed(c.bench(sequential, peerlane.Host)), peer: c.timed(c.fio(sequential)),
-		targets: []target{{speed, "≥", 0.98, false}},
-	}, {
-		name: "random", work: "4 KiB random, depth 64", peerName: "fio",
-		ours: c.costed(c.bench(random, peerlane.Host)), peer: c.costed(c.fio(random)),
-		targets: []target{{iops, "≥", 1, false}, {cpuPerRead, "≤", 0.9, false}},
-	}, {
-		name: "latency", work: "4 KiB random, depth 1", peerName: "fio",
-		ours: c.timed(c.bench(single, peerlane.Host)), peer: c.timed(c.fio(single)),
-		targets: []target{{latency, "≤", 1.05, false}},
-	}, {
-		name: "overhead", work: "the same, in turns of 50 reads", ours: c.overhead,
-		targets: []target{{againstPread, "≤", 1.05, true}},
-	}, {
-		name: "batch", work: "100,000 blocks of 8 KiB", peerName: "one by one",
-		ours: c.readBlocks(blockList, peerlane.BatchOptions{}, blockCount), peer: c.readBlocks(blockList, peerlane.BatchOptions{Depth: 64, NoMerge: true}, 64),
-		targets: []target{{speed, "≥", 3, false}},
-	}, {
-		name: "ceiling", work: "the same batch", peerName: "one range",
-		ours: c.readBlocks(blockList, peerlane.BatchOptions{}, blockCount), peer: c.readBlocks(oneRange, peerlane.BatchOptions{}, 1),
-		targets: []target{{speed, "≥", 0.9, false}},
-	}, {
-		name: "steady", work: "steady state",
-		ours: func() (figures, error) {
-			r, err := c.bench(random, peerlane.Host)(c.duration / 2)
-			return r.figures, err
-		},
-		targets: []target{{allocations, "<", 1, true}},
-	}, {
-		name: "planning", work: "planning 100,000 ranges", ours: c.plan,
-		targets: []target{{perRange, "≤", 50, true}},
-	}, {
-		name: "ring", work: "a ring's books, one write", ours: c.ringBooks("one_write"),
-		targets: []target{{perMessage, "≤", 200, true}},
-	}, {
-		name: "ring", work: "a ring's books, four writes", ours: c.ringBooks("four_writes"),
-		targets: []target{{perMessage, "≤", 200, true}},
-	}, {
-		name: "larger", work: "a file ten times larger", peerName: "smaller",
-		ours: c.loadWhole(c.large), peer: c.loadWhole(c.small),
-		targets: []target{{milliseconds, "≤", 10.5, false}, {extraMemory, "<", 64, true}},
-	}}
+	random := load{c.large, 4096, 64, true}
+	againstFio := func(name string, l load, targets ...target) row {
+		return row{
+			name: name, work: l.String(), peerName: "fio",
+			ours: c.timed(c.bench(l, peerlane.Host)), peer: c.timed(c.fio(l)), targets: targets,
+		}
+	}
+	cheaper := target{cpuPerRead, "≤", 0.9, false}
+	whole, files := fmt.Sprint(c.wholeSize()>>20, " MiB"), fmt.Sprint(c.fileCount(), " files")
+	return []row{
+		againstFio("sequential", load{c.large, 1 << 20, 16, false}, target{speed, "≥", 1, false}, cheaper),
+		againstFio("medium", load{c.large, 32 << 10, 24, true}, target{speed, "≥", 1, false}, cheaper),
+		againstFio("random", random, target{iops, "≥", 1, false}, cheaper),
+		againstFio("latency", load{c.large, 4096, 1, true}, target{latency, "≤", 1.05, false}, target{unit: cpuPerRead}), {
+			name: "overhead", work: "the same, in turns of 50 reads", peerName: "pread", both: c.smallReads(false),
+			targets: []target{{latency, "≤", 1.05, false}},
+		}, {
+			name: "warm", work: "a warm file of " + whole, peerName: "one thread's read",
+			ours: c.readWarm(c.warm, peerlane.Host), peer: c.readPlainly,
+			targets: []target{{speed, "≥", 1.3, false}},
+		}, {
+			name: "warm-small", work: "warm 4 KiB reads", peerName: "pread", both: c.smallReads(true),
+			targets: []target{{latency, "≤", 2, false}},
+		}, {
+			name: "open", work: "open, read 64 KiB, close; " + files, peerName: "by hand", both: c.openEach,
+			targets: []target{{latency, "≤", 1.15, false}},
+		}, {
+			name: "open-batch", work: "the same, in a batch", peerName: "by hand",
+			ours: c.openAll(c.passInBatch), peer: c.openAll(passByHand),
+			targets: []target{{fileRate, "≥", 2, false}},
+		}, {
+			name: "save", work: "saving " + whole + " durably", peerName: "fio", ours: c.save, peer: c.fioSave(),
+			targets: []target{{speed, "≥", 0.95, false}},
+		}, {
+			name: "batch", work: "100,000 blocks of 8 KiB", peerName: "one by one",
+			ours: c.readBlocks(blockList, peerlane.BatchOptions{}, blockCount), peer: c.readBlocks(blockList, peerlane.BatchOptions{Depth: 64, NoMerge: true}, 64),
+			targets: []target{{speed, "≥", 3, false}},
+		}, {
+			name: "ceiling", work: "the same batch", peerName: "one range",
+			ours: c.readBlocks(blockList, peerlane.BatchOptions{}, blockCount), peer: c.readBlocks(oneRange, peerlane.BatchOptions{}, 1),
+			targets: []target{{speed, "≥", 0.9, false}},
+		}, {
+			name: "steady", work: "steady state",
+			ours:    func() (figures, error) { return c.bench(random, peerlane.Host)(c.duration / 2) },
+			targets: []target{{allocations, "<", 1, true}},
+		}, {
+			name: "planning", work: "planning 100,000 ranges", ours: c.plan,
+			targets: []target{{perRange, "≤", 50, true}},
+		}, {
+			name: "ring", work: "a ring's books, one write", ours: c.ringBooks("one_write"),
+			targets: []target{{perMessage, "≤", 200, true}},
+		}, {
+			name: "ring", work: "a ring's books, four writes", ours: c.ringBooks("four_writes"),
+			targets: []target{{perMessage, "≤", 200, true}},
+		}, {
+			name: "larger", work: "a file ten times larger", peerName: "smaller",
+			ours: c.loadWhole(c.large), peer: c.loadWhole(c.small),
+			targets: []target{{milliseconds, "≤", 10.5, false}, {extraMemory, "<", 64, true}},
+		}}
 }
 
 // number returns what the pattern's group matches in a program's output.
@@ -127,7 +141,7 @@ func (c *contest) readAgain(path string, size int64) (took time.Duration, err er
 		return 0, err
 	}
 	defer m.Close()
-	q := peerlane.Request{Length: size}
+	q := peerlane.Request{Length: size, BypassCache: true}
 	if q.File, err = m.Open(path); err == nil {
 		q.Buffer, err = m.AllocHost(size)
 	}
@@ -136,5 +150,8 @@ func (c *contest) readAgain(path string, size int64) (took time.Duration, err er
 		_, err = m.Read(c.ctx, q)
 		took = time.Since(start)
 	}
-	return took, err
+	if err != nil {
+		return 0, err
+	}
+	return took, checkBuffer(q.Buffer, 0)
 }

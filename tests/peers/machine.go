@@ -33,7 +33,7 @@ func (c *contest) describe(card string) string {
 }
 
 func (c *contest) storage() string {
-	for _, name := range []string{"large", "small"} {
+	for _, name := range []string{"large", "small", "warm"} {
 		if f, err := os.Open(c.files[name]); err == nil {
 			defer f.Close()
 			if v, err := nvme.Inspect(f); err == nil {

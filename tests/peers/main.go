@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/peerlane/peerlane/gpu"
+	"github.com/peerlane/peerlane/tests/standin"
 )
 
 // contest holds the settings and the files of one run.
@@ -26,12 +27,16 @@ type contest struct {
 	// size is the large file's, a multiple of 10 MiB.
 	size int64
 	gpu  int
+	// noGPU says why there is no such GPU.
+	noGPU error
 	// programs is the directory of this program and its helpers.
 	programs string
 	dir      string
 	// temporary directories go when the run ends.
 	temporary []string
 	files     map[string]string
+	// notes follow the table.
+	notes []string
 }
 
 func main() {
@@ -47,16 +52,25 @@ func run(ctx context.Context) error {
 	c := &contest{ctx: ctx, files: map[string]string{}}
 	flag.IntVar(&c.rounds, "rounds", 7, "runs of each side")
 	flag.IntVar(&c.gpu, "gpu", 0, "the GPU, in PCI order")
-	seconds := flag.Float64("seconds", 4, "length of a timed run")
+	seconds := flag.Float64("seconds", 1, "length of a timed run")
 	mib := flag.Int64("mib", 2560, "size of the large file in MiB")
 	names := flag.String("rows", "", "rows to run, with commas between (default all)")
 	pair := flag.Bool("rdma", false, "run the RDMA rows instead, in the rig's pair")
+	cost := flag.String("cost", "", "be the child that measures this row, on the file that follows")
 	flag.Parse()
+	if *cost != "" {
+		return c.printCost(*cost, flag.Arg(0))
+	}
 	if c.rounds < 1 || !(*seconds >= 0.01 && *seconds <= 3600) || *mib < 10 || *mib > 1<<20 || flag.NArg() > 0 {
 		return errors.New("want at least 1 round, 0.01 to 3600 seconds, 10 MiB to 1 TiB, and no arguments")
 	}
 	c.duration, c.size = time.Duration(*seconds*float64(time.Second)), *mib/10*10<<20
-	rows := slices.Concat(c.hostRows(), c.captureRows(), c.gpuRows())
+	// gdsio numbers GPUs as nvidia-smi does. Each row names its own policy.
+	os.Setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
+	os.Unsetenv("PEERLANE_ROUTE")
+	card, noGPU := gpu.Describe(c.gpu)
+	c.noGPU = noGPU
+	rows := slices.Concat(c.hostRows(), c.captureRows(), c.costRows(), c.gpuRows())
 	if *pair {
 		rows = c.rdmaRows()
 	}
@@ -74,16 +88,16 @@ func run(ctx context.Context) error {
 		return err
 	}
 
-	// gdsio numbers GPUs as nvidia-smi does. Each row names its own policy.
-	os.Setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
-	os.Unsetenv("PEERLANE_ROUTE")
-	card, noGPU := gpu.Describe(c.gpu)
 	var outcomes []outcome
 	for _, r := range rows {
 		o := outcome{row: r, err: noGPU}
 		if !r.needsGPU || noGPU == nil {
 			fmt.Fprintf(os.Stderr, "%s: %s\n", r.name, r.work)
 			o = r.measure(c.rounds)
+		}
+		// Such a run shows only that the row works.
+		if r.needsGPU && o.err == nil && standin.Present() {
+			o.err = notRun{errors.New("it works, but the stand-in GPU's speed is no result")}
 		}
 		if ctx.Err() != nil {
 			break
@@ -97,6 +111,9 @@ func run(ctx context.Context) error {
 	}
 	fmt.Printf("\n%s\n\n", setting)
 	printTable(os.Stdout, outcomes)
+	if len(c.notes) > 0 {
+		fmt.Printf("\n- %s\n", strings.Join(c.notes, "\n- "))
+	}
 	if ctx.Err() != nil {
 		return errors.New("interrupted")
 	} else if slices.ContainsFunc(outcomes, func(o outcome) bool { return o.failed() }) {

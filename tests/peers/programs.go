@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"runtime/debug"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -31,7 +32,6 @@ const exitNoPeerToPeer = 3
 // process is a program that has ended. Its usage includes its children's.
 type process struct {
 	output string
-	cpu    time.Duration
 	peak   int64 // resident bytes
 }
 
@@ -55,8 +55,7 @@ func (c *contest) execute(environment []string, program string, args ...string) 
 		lines := strings.Split(strings.TrimSpace(string(output)+"\n"+complaint.String()), "\n")
 		return process{}, fmt.Errorf("%s (%w)", cmp.Or(lines[len(lines)-1], filepath.Base(program)), err)
 	}
-	state := command.ProcessState
-	return process{string(output), state.UserTime() + state.SystemTime(), state.SysUsage().(*syscall.Rusage).Maxrss << 10}, nil
+	return process{string(output), command.ProcessState.SysUsage().(*syscall.Rusage).Maxrss << 10}, nil
 }
 
 // executePeer takes any failure to mean that the peer cannot run here.
@@ -86,49 +85,28 @@ type load struct {
 	random bool
 }
 
-// reading is one process's run of a load.
-type reading struct {
-	figures
-	reads float64
-	cpu   time.Duration
+func (l load) String() string {
+	block := fmt.Sprint(l.block>>10, " KiB")
+	if l.block >= 1<<20 {
+		block = fmt.Sprint(l.block>>20, " MiB")
+	}
+	return fmt.Sprintf("%s %s, depth %d", block, map[bool]string{false: "sequential", true: "random"}[l.random], l.depth)
 }
 
 // A reader runs a load for a time.
-type reader func(time.Duration) (reading, error)
+type reader func(time.Duration) (figures, error)
 
 func (c *contest) timed(read reader) side {
-	return func() (figures, error) {
-		r, err := read(c.duration)
-		return r.figures, err
-	}
-}
-
-// costed adds the CPU time per read, as the kernel counts it for the whole
-// process. A run of a millisecond is subtracted, so that no side is charged for
-// starting up.
-func (c *contest) costed(read reader) side {
-	return func() (figures, error) {
-		brief, err := read(time.Millisecond)
-		if err != nil {
-			return nil, err
-		}
-		full, err := read(c.duration)
-		if err != nil {
-			return nil, err
-		} else if full.reads <= brief.reads || full.cpu <= brief.cpu {
-			return nil, notRun{errors.New("the run is too short to tell from starting up")}
-		}
-		full.figures[cpuPerRead] = (full.cpu - brief.cpu).Seconds() * 1e6 / (full.reads - brief.reads)
-		return full.figures, nil
-	}
+	return func() (figures, error) { return read(c.duration) }
 }
 
 // bench is peerlane bench read, with every byte on the given route.
 func (c *contest) bench(l load, route peerlane.Route) reader {
-	return func(duration time.Duration) (reading, error) {
+	checked := sync.OnceValue(func() error { return c.checkLoad(l, route) })
+	return func(duration time.Duration) (figures, error) {
 		path, err := l.file()
 		if err != nil {
-			return reading{}, err
+			return nil, err
 		}
 		args := []string{"bench", "read", "--json", fmt.Sprint("--block=", l.block), fmt.Sprint("--depth=", l.depth),
 			fmt.Sprint("--random=", l.random), fmt.Sprint("--seconds=", duration.Seconds())}
@@ -141,53 +119,47 @@ func (c *contest) bench(l load, route peerlane.Route) reader {
 			args = append(args, fmt.Sprint("--gpu=", c.gpu), "--route=p2p")
 		}
 		var r bench.Result
-		p, err := c.peerlane(&r, append(args, path)...)
-		if err != nil {
-			return reading{}, err
+		if _, err := c.peerlane(&r, append(args, path)...); err != nil {
+			return nil, err
 		}
 		for taken := range r.Routes.All {
 			if taken != route {
-				return reading{}, notRun{fmt.Errorf("some bytes went %s, not %s %q", taken, route, r.Reasons)}
+				return nil, notRun{fmt.Errorf("some bytes went %s, not %s %q", taken, route, r.Reasons)}
 			}
 		}
-		return reading{figures{
+		return figures{
 			speed: r.BytesPerSecond / 1e9, iops: r.IOPS, latency: r.Latency.Mean * 1e6,
-			allocations: 1000 * float64(r.Allocations) / float64(r.Requests),
-		}, float64(r.Requests), p.cpu}, nil
+			cpuPerRead: r.CPUSeconds * 1e6 / float64(r.Requests), allocations: 1000 * float64(r.Allocations) / float64(r.Requests),
+		}, checked()
 	}
 }
 
-func (c *contest) fio(l load) reader {
-	return func(duration time.Duration) (reading, error) {
-		path, err := l.file()
-		if err != nil {
-			return reading{}, err
-		}
-		// The name is relative because fio splits one at each colon.
-		p, err := c.executePeer(nil, "fio", "--readonly", "--output-format=json", "--name=peer", "--filename="+filepath.Base(path),
-			"--ioengine=io_uring", "--direct=1", "--fixedbufs", "--registerfiles",
-			"--rw="+map[bool]string{false: "read", true: "randread"}[l.random], fmt.Sprint("--bs=", l.block), fmt.Sprint("--iodepth=", l.depth),
-			"--time_based", fmt.Sprintf("--runtime=%dms", duration.Milliseconds()))
-		if err != nil {
-			return reading{}, err
-		}
-		var report struct {
-			Jobs []struct {
-				Read struct {
-					Bandwidth float64 `json:"bw_bytes"`
-					IOPS      float64
-					Reads     float64                `json:"total_ios"`
-					Latency   struct{ Mean float64 } `json:"lat_ns"`
-				}
-			}
-		}
-		if err := json.Unmarshal([]byte(p.output), &report); err != nil || len(report.Jobs) != 1 {
-			return reading{}, fmt.Errorf("fio printed %.200q", p.output)
-		}
-		r := report.Jobs[0].Read
-		if r.Reads == 0 && duration == c.duration {
-			return reading{}, errors.New("fio read nothing")
-		}
-		return reading{figures{speed: r.Bandwidth / 1e9, iops: r.IOPS, latency: r.Latency.Mean / 1e3}, r.Reads, p.cpu}, nil
+// checkLoad moves one queue's worth of a load in this process, since peerlane bench compares no bytes.
+func (c *contest) checkLoad(l load, route peerlane.Route) error {
+	policy := peerlane.PolicyStaged
+	if route == peerlane.Direct {
+		policy = peerlane.PolicyP2P
 	}
+	m, file, err := c.open(l.file, policy)
+	if err != nil {
+		return err
+	}
+	defer m.Close()
+	depth := min(int64(l.depth), c.size/l.block)
+	buffer, err := c.allocate(m, route, depth*l.block)
+	if err != nil {
+		return err
+	}
+	batch, err := m.NewBatch(&peerlane.BatchOptions{NoMerge: true})
+	if err != nil {
+		return err
+	}
+	var requests []peerlane.Request
+	for at := int64(0); at < buffer.Size(); at += l.block {
+		requests = append(requests, peerlane.Request{File: file, FileOffset: at, Buffer: buffer, BufferOffset: at, Length: l.block, BypassCache: true})
+	}
+	if err := c.feed(batch, requests, l.depth); err != nil {
+		return err
+	}
+	return checkBuffer(buffer, 0)
 }

@@ -17,12 +17,17 @@ type figures map[string]float64
 // A side is one run of peerlane or of a peer.
 type side func() (figures, error)
 
+// A pair is one run of both, which take turns within it.
+type pair func() (ours, peer figures, err error)
+
 // row is one piece of work, and the targets that it is held to.
 type row struct {
 	name, work string
 	needsGPU   bool
+	slow       bool // it gets a quarter of the rounds
 	ours       side
 	peer       side // nil if no target is a ratio
+	both       pair // in place of ours and peer
 	peerName   string
 	targets    []target
 }
@@ -30,7 +35,7 @@ type row struct {
 // target bounds the ratio of our figure to the peer's or, if absolute, the figure itself.
 type target struct {
 	unit     string
-	relation string // ≥, >, ≤ or <
+	relation string // ≥, >, ≤ or <; empty for a figure that is only shown
 	bound    float64
 	absolute bool
 }
@@ -56,6 +61,16 @@ func (o outcome) failed() bool {
 // drive that warms up or tires favours neither.
 func (r row) measure(rounds int) outcome {
 	o := outcome{row: r}
+	if r.slow {
+		rounds = max(rounds/4, 1)
+	}
+	if r.both != nil {
+		for len(o.oursGot) < rounds && o.err == nil {
+			ours, peer, err := r.both()
+			o.oursGot, o.peerGot, o.err = append(o.oursGot, ours), append(o.peerGot, peer), err
+		}
+		return o
+	}
 	for turn := range 2 * rounds {
 		run, results := r.ours, &o.oursGot
 		if turn%4 == 0 || turn%4 == 3 {
@@ -113,7 +128,7 @@ func (o outcome) cells(t target) []string {
 	}
 	switch {
 	case errors.Is(o.err, gpu.ErrNoGPU):
-		result = "unmeasured: no GPU"
+		result = "not run: no GPU"
 	case o.failed():
 		result = "failed: " + o.err.Error()
 	case o.err != nil:
@@ -130,6 +145,11 @@ func (o outcome) cells(t target) []string {
 		}
 		if result = "missed"; t.metBy(median(judged)) {
 			result = "met"
+		}
+	}
+	if t.relation == "" {
+		if bound = ""; o.err == nil {
+			result = "no target"
 		}
 	}
 	result = strings.ReplaceAll(strings.Join(strings.Fields(result), " "), "|", `\|`)

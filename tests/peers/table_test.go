@@ -25,6 +25,7 @@ func TestSidesAlternateAndAreJudgedByRound(t *testing.T) {
 		{speed, "≥", 2, false}:   "4 (2–30);fio: 8 (1–10);2 (0.5–3);≥ 2 ×;met",
 		{speed, ">", 2, false}:   "4 (2–30);fio: 8 (1–10);2 (0.5–3);> 2 ×;missed",
 		{speed, "≤", 1.9, false}: "4 (2–30);fio: 8 (1–10);2 (0.5–3);≤ 1.9 ×;missed",
+		{unit: speed}:            "4 (2–30);fio: 8 (1–10);2 (0.5–3);;no target",
 		{speed, "<", 4, true}:    "4 (2–30);;;< 4;missed",
 		{speed, "≤", 4, true}:    "4 (2–30);;;≤ 4;met",
 	} {
@@ -36,7 +37,7 @@ func TestSidesAlternateAndAreJudgedByRound(t *testing.T) {
 
 func TestRowWithoutFiguresIsNeverMet(t *testing.T) {
 	for want, err := range map[string]error{
-		"unmeasured: no GPU":         gpu.ErrNoGPU,
+		"not run: no GPU":            gpu.ErrNoGPU,
 		`not run: no \| fio`:         notRun{errors.New("no |\nfio")},
 		"failed: broken":             errors.New("broken"),
 		"failed: a run gave no GB/s": nil,
