@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -10,27 +11,28 @@ import (
 	"github.com/peerlane/peerlane/diag/certify"
 )
 
-// certify also finds out where the later steps can expect the direct route.
+// certify also finds out where the later steps can expect the direct route. Like
+// them it keeps to GPU 0, so that a machine with many takes no longer.
 func (c *checker) certify(size, seconds string) {
-	name := filepath.Join(c.results, "certify")
-	output, runErr := c.run("certify", ".", nil, "peerlane",
-		append([]string{"certify", "--size", size, "--seconds", seconds, "--report", name}, c.dirs...)...)
-	fmt.Print(output)
+	name := filepath.Join(c.results, "logs", "certify")
+	output, runErr := c.run(step{name: "certify", command: append([]string{
+		"peerlane", "certify", "--gpu", "0", "--size", size, "--seconds", seconds, "--report", name,
+	}, c.dirs...)})
 	saved, _ := os.ReadFile(name + ".json")
 	report, err := certify.Parse(saved)
 	if err != nil || runErr != nil && report.Outcome == certify.Passed {
-		c.add(certify.Failed, "certify", lastWords(output, runErr))
+		c.addFailure("certify", output, cmp.Or(runErr, err))
 		c.noDirect = "certify failed"
 		return
 	}
-	c.direct = slices.Clone(c.dirs)
+	c.direct, c.certified = slices.Clone(c.dirs), report.Markdown()
 	for _, t := range report.Trials {
 		name := fmt.Sprintf("certify: %s %s, %q", t.Route, t.Direction, t.Directory)
 		if t.GPU != nil {
 			name += fmt.Sprint(", GPU ", *t.GPU)
 		}
 		c.add(t.Outcome, name, t.Reason)
-		if t.Route == peerlane.Direct && t.Outcome != certify.Passed && (t.GPU == nil || *t.GPU == 0) {
+		if t.Route == peerlane.Direct && t.Outcome != certify.Passed {
 			c.direct = slices.DeleteFunc(c.direct, func(dir string) bool { return dir == t.Directory })
 			c.noDirect = t.Reason
 		}

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"cmp"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -11,34 +13,53 @@ import (
 	"github.com/peerlane/peerlane/tests/rig/wire"
 )
 
-// tests runs every test binary in the bundle. The end-to-end ones insist on the
-// direct route, so they get only the directories that have it.
-func (c *checker) tests() {
-	err := fs.WalkDir(os.DirFS(c.bundle), "tests", func(path string, file fs.DirEntry, err error) error {
+// tests runs the test binaries under a directory of the bundle. The end-to-end ones
+// insist on the direct route, so they get only the directories that have it.
+func (c *checker) tests(root string) {
+	dirs := c.dirs
+	if root == "tests/e2e" {
+		dirs = c.direct
+	}
+	err := fs.WalkDir(os.DirFS(c.bundle), root, func(path string, file fs.DirEntry, err error) error {
 		if err != nil || file.IsDir() || strings.Contains(path, "/testdata/") {
 			return err
 		}
-		name, path, dirs := filepath.Dir(path), filepath.Join(c.bundle, path), c.dirs
-		if strings.HasPrefix(name, "tests/e2e/") {
-			dirs = c.direct
-		}
-		switch {
+		switch name := filepath.Dir(path); {
 		case file.Name() == "not-run":
-			reason, err := os.ReadFile(path)
+			reason, err := os.ReadFile(filepath.Join(c.bundle, path))
 			c.add(certify.NotRun, name, strings.TrimSpace(string(reason)))
 			return err
+		case file.Name() == "apart":
+			// Each of these gets a process, so that a hang or a spoilt context takes no other with it.
+			list, err := os.ReadFile(filepath.Join(c.bundle, path))
+			for _, test := range strings.Fields(string(list)) {
+				c.test(name, name+" "+test, "^"+test+"$", dirs)
+			}
+			return cmp.Or(err, fs.SkipDir)
 		case file.Name() != "test":
 		case len(dirs) == 0:
 			c.add(certify.NotRun, name, c.noDirect)
 		default:
-			output, err := c.run(name, name, []string{"PEERLANE_TEST_DIRS=" + strings.Join(dirs, ":")}, path, "-test.v", "-test.timeout=15m")
-			c.addTests(name, output, err)
+			c.test(name, name, "", dirs)
 		}
 		return nil
 	})
 	if err != nil {
-		c.add(certify.Failed, "tests", err.Error())
+		c.add(certify.Failed, root, err.Error())
 	}
+}
+
+func (c *checker) test(dir, name, pattern string, parents []string) {
+	var output string
+	dirs, remove, err := scratch(parents...)
+	defer remove()
+	if err == nil {
+		// The binary's own limit comes first, since it shows where each goroutine stands.
+		output, err = c.run(step{name, dir, []string{"PEERLANE_TEST_DIRS=" + strings.Join(dirs, ":")}, []string{
+			filepath.Join(c.bundle, dir, "test"), "-test.v", "-test.run=" + pattern, fmt.Sprint("-test.timeout=", c.allowance()*19/20),
+		}})
+	}
+	c.addTests(name, output, err)
 }
 
 var (
@@ -64,11 +85,11 @@ func (l *ledger) addTests(name, output string, runErr error) {
 	}
 	failed := false
 	for _, m := range ended {
-		test, message := name+": "+m[2], messages[m[2]]
+		test, message := strings.Fields(name)[0]+": "+m[2], messages[m[2]]
 		switch {
 		case m[1] == "FAIL":
 			failed = true
-			l.add(certify.Failed, test, "see the log of "+name)
+			l.add(certify.Failed, test, "see the output of "+name)
 		case m[1] == "PASS" && parents[m[2]]: // it "passes" even if all its subtests skip
 		case m[1] == "PASS":
 			l.add(certify.Passed, test, "")
@@ -78,8 +99,10 @@ func (l *ledger) addTests(name, output string, runErr error) {
 			l.add(certify.NotRun, test, message)
 		}
 	}
-	if runErr != nil && !failed {
-		l.add(certify.Failed, name, lastWords(output, runErr))
+	if strings.Contains(output, "panic: test timed out") {
+		l.add(certify.Failed, name, "cut off in "+current)
+	} else if runErr != nil && !failed {
+		l.addFailure(name, output, runErr)
 	} else if len(ended) == 0 {
 		l.add(certify.Failed, name, "no test ran")
 	}

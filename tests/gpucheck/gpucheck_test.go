@@ -64,7 +64,7 @@ func TestOnlyWhatRanPasses(t *testing.T) {
 }
 
 func TestNoGPUFails(t *testing.T) {
-	if output, err := subject(t, "main", "CUDA_VISIBLE_DEVICES="); err == nil || !strings.Contains(output, "FAILED: this check needs a GPU") {
+	if output, err := subject(t, "main", "CUDA_VISIBLE_DEVICES="); err == nil || !strings.Contains(output, `FAILED: "this check needs a GPU`) {
 		t.Errorf("%v: %s", err, output)
 	}
 }

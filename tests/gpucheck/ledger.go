@@ -8,8 +8,12 @@ import (
 	"github.com/peerlane/peerlane/diag/certify"
 )
 
-// rigOnly is the outcome of a test that no real machine can run.
-const rigOnly certify.Outcome = "rig-only"
+const (
+	// rigOnly is the outcome of a test that no real machine can run.
+	rigOnly certify.Outcome = "rig-only"
+	// missed is that of a benchmark that worked and fell short. As in make bench, it is no failure.
+	missed certify.Outcome = "missed"
+)
 
 type entry struct {
 	outcome      certify.Outcome
@@ -30,7 +34,7 @@ func (l *ledger) summary() (string, int) {
 	for _, e := range l.entries {
 		counts[e.outcome]++
 	}
-	for _, outcome := range []certify.Outcome{certify.NotRun, certify.Failed} {
+	for _, outcome := range []certify.Outcome{certify.NotRun, missed, certify.Failed} {
 		var listed []string
 		for _, first := range l.entries {
 			if first.outcome != outcome || slices.Contains(listed, first.reason) {
@@ -54,6 +58,7 @@ func (l *ledger) summary() (string, int) {
 	} else if counts[certify.NotRun] > 0 {
 		verdict, status = "INCOMPLETE", 3
 	}
-	fmt.Fprintf(&out, "%s: %d passed, %d failed, %d not run\n", verdict, counts[certify.Passed], counts[certify.Failed], counts[certify.NotRun])
+	fmt.Fprintf(&out, "%s: %d passed, %d failed, %d not run, %d targets missed\n",
+		verdict, counts[certify.Passed], counts[certify.Failed], counts[certify.NotRun], counts[missed])
 	return out.String(), status
 }

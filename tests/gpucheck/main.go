@@ -1,29 +1,24 @@
-// Gpucheck runs certify, the end-to-end tests and PyTorch on a machine with a
-// real GPU. It is the program "run" in the directory that bundle.sh makes.
+// Gpucheck runs certify, the end-to-end tests, PyTorch and the GPU's benchmarks on a
+// machine with a real GPU. It is the program "run" in the archive that bundle.sh makes.
 package main
 
 import (
-	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"flag"
 	"fmt"
-	"io"
 	"log"
 	"os"
-	"os/exec"
 	"os/signal"
 	"path/filepath"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
+	"github.com/peerlane/peerlane/diag/certify"
 	"github.com/peerlane/peerlane/gpu"
 )
-
-// patience only turns a hang into a failure.
-const patience = 20 * time.Minute
 
 // checker is one run.
 type checker struct {
@@ -35,57 +30,85 @@ type checker struct {
 	// and noDirect says why another is not among them.
 	direct   []string
 	noDirect string
+
+	started, deadline time.Time
+	budget, each      time.Duration
+
+	// The parts of the report:
+	heading, certified string
+	steps              []finished
+	figures            []string
 }
 
 func main() {
 	log.SetFlags(0)
 	log.SetPrefix("gpu-check: ")
-	results := flag.String("results", "gpu-check-results", "write logs and reports into a new directory under `DIR`")
+	results := flag.String("results", "gpu-check-results", "write the report and the logs into a new directory under `DIR`")
 	size := flag.String("size", "128M", "certify's --size")
-	seconds := flag.String("seconds", "1", "certify's --seconds")
+	seconds := flag.String("seconds", "0.25", "certify's --seconds")
+	mib := flag.String("mib", "2560", "the benchmarks' MIB")
+	budget := flag.Duration("time", 9*time.Minute, "the time that the steps share")
 	flag.Parse()
 
-	count, err := gpu.Count()
-	if err != nil {
-		log.Fatalf("FAILED: this check needs a GPU: %v", err)
-	}
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	context.AfterFunc(ctx, stop)
-	c, err := newChecker(ctx, *results)
+	c, err := newChecker(ctx, *results, *budget)
 	if err != nil {
 		log.Fatal(err)
 	}
-	var heading strings.Builder
-	for ordinal := range count {
-		properties, err := gpu.Describe(ordinal)
-		if err != nil {
-			log.Fatalf("FAILED: %v", err)
-		}
-		fmt.Fprintf(&heading, "GPU %d: %q\n", ordinal, properties.Name)
+	c.save("The run ended while it looked for GPUs.")
+	if err := c.describeGPUs(); err != nil {
+		c.add(certify.Failed, "start", "this check needs a GPU: "+err.Error())
+	} else {
+		fmt.Print(c.heading)
+		c.phase(0.2, 0.2)
+		c.certify(*size, *seconds)
+		c.phase(0.45, 0.125)
+		c.tests("tests/gpucheck")
+		c.phase(0.55, 0.08)
+		c.torch()
+		c.phase(0.8, 0.125)
+		c.bench(*mib)
+		c.phase(1, 0.125)
+		c.tests("tests/e2e")
 	}
-	fmt.Fprintf(&heading, "Directories: %q\nLogs and reports: %q\n", c.dirs, c.results)
-	fmt.Print(heading.String())
-
-	c.certify(*size, *seconds)
-	c.tests()
-	c.torch()
 	if ctx.Err() != nil {
-		log.Fatal("interrupted")
+		c.add(certify.Failed, "the run", "interrupted")
 	}
+	c.save("")
 	summary, status := c.summary()
-	fmt.Print("\n", summary)
-	if err := os.WriteFile(filepath.Join(c.results, "summary.txt"), []byte(heading.String()+"\n"+summary), 0o644); err != nil {
-		log.Fatal(err)
-	}
+	fmt.Printf("\n%sThe run took %v. Report: %s\n", summary, time.Since(c.started).Round(time.Second), c.reportPath())
 	os.Exit(status)
 }
 
-func newChecker(ctx context.Context, results string) (*checker, error) {
+// describeGPUs gives up on a driver that does not answer.
+func (c *checker) describeGPUs() error {
+	var text string
+	ended := make(chan error, 1)
+	go func() {
+		count, err := gpu.Count()
+		for ordinal := 0; ordinal < count && err == nil; ordinal++ {
+			var properties gpu.Properties
+			properties, err = gpu.Describe(ordinal)
+			text += fmt.Sprintf("GPU %d: %q\n", ordinal, properties.Name)
+		}
+		ended <- err
+	}()
+	select {
+	case err := <-ended:
+		c.heading = fmt.Sprintf("%sDirectories: %q\n", text, c.dirs)
+		return err
+	case <-time.After(c.budget / 10):
+		return errors.New("CUDA does not answer")
+	}
+}
+
+func newChecker(ctx context.Context, results string, budget time.Duration) (*checker, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err
 	}
-	c := &checker{ctx: ctx, bundle: filepath.Dir(self)}
+	c := &checker{ctx: ctx, bundle: filepath.Dir(self), started: time.Now(), budget: budget}
 	if c.results, err = filepath.Abs(filepath.Join(results, time.Now().UTC().Format("20060102-150405"))); err != nil {
 		return nil, err
 	}
@@ -104,38 +127,5 @@ func newChecker(ctx context.Context, results string) (*checker, error) {
 		os.Unsetenv(name)
 	}
 	os.Setenv("PATH", filepath.Join(c.bundle, "build")+":"+os.Getenv("PATH"))
-	return c, os.MkdirAll(c.results, 0o755)
-}
-
-// run runs a program in a directory of the bundle, and returns its output,
-// which it also logs under the name.
-func (c *checker) run(name, dir string, environment []string, program string, args ...string) (string, error) {
-	if err := c.ctx.Err(); err != nil {
-		return "", err
-	}
-	fmt.Println("running", name)
-	logFile, err := os.Create(filepath.Join(c.results, strings.NewReplacer("/", "-", " ", "-").Replace(name)+".log"))
-	if err != nil {
-		return "", err
-	}
-	defer logFile.Close()
-	var output bytes.Buffer
-	cmd := exec.CommandContext(c.ctx, program, args...)
-	cmd.Dir, cmd.Env = filepath.Join(c.bundle, dir), append(os.Environ(), environment...)
-	cmd.Stdout = io.MultiWriter(&output, logFile)
-	cmd.Stderr, cmd.WaitDelay = cmd.Stdout, 10*time.Second
-	if err := cmd.Start(); err != nil {
-		return "", err
-	}
-	defer time.AfterFunc(patience, func() { cmd.Process.Kill() }).Stop()
-	err = cmd.Wait()
-	return output.String(), err
-}
-
-// lastWords explains a program's failure in one line.
-func lastWords(output string, err error) string { return fmt.Sprintf("%v: %s", err, lastLine(output)) }
-
-func lastLine(output string) string {
-	output = strings.TrimSpace(output)
-	return output[strings.LastIndexByte(output, '\n')+1:]
+	return c, os.MkdirAll(filepath.Join(c.results, "logs"), 0o755)
 }

@@ -35,22 +35,25 @@ func (c *checker) torch() {
 		for _, expandable := range []string{"False", "True"} {
 			setting := "expandable_segments:" + expandable
 			name := fmt.Sprintf("PyTorch: %q, %s", dir, setting)
-			output, err := c.run(fmt.Sprintf("PyTorch %d expandable %s", i, expandable), ".",
-				[]string{"LD_PRELOAD=" + dropIn, "PEERLANE_CUFILE_SUMMARY=1", "PEERLANE_P2P_WRITES=1", "PYTORCH_CUDA_ALLOC_CONF=" + setting},
-				python, "torch_gds.py", dropIn, dir)
+			var output string
+			dirs, remove, err := scratch(dir)
+			if err == nil {
+				output, err = c.run(step{
+					name: fmt.Sprintf("PyTorch %d expandable %s", i, expandable), command: []string{python, "torch_gds.py", dropIn, dirs[0]},
+					environment: []string{"LD_PRELOAD=" + dropIn, "PEERLANE_CUFILE_SUMMARY=1", "PEERLANE_P2P_WRITES=1", "PYTORCH_CUDA_ALLOC_CONF=" + setting},
+				})
+			}
+			remove()
 			if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == cannotRun {
 				c.add(certify.NotRun, name, lastLine(output))
 				continue
 			}
+			// Only recent PyTorch makes segments that can be pinned.
 			peer := slices.Contains(c.direct, dir)
 			if err != nil {
 				// The script's own last words come before the library's summary.
-				err = errors.New(lastWords(summaryLine.ReplaceAllString(output, ""), err))
-			} else {
-				// Only recent PyTorch makes segments that can be pinned.
-				err = judgeTorch(output, peer, peer && expandable == "False")
-			}
-			if err != nil {
+				c.addFailure(name, summaryLine.ReplaceAllString(output, ""), err)
+			} else if err := judgeTorch(output, peer, peer && expandable == "False"); err != nil {
 				c.add(certify.Failed, name, err.Error())
 			} else {
 				c.add(certify.Passed, name, "")

@@ -6,7 +6,11 @@ package staged
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/peerlane/peerlane"
 	"github.com/peerlane/peerlane/tests/modeltest"
@@ -17,12 +21,38 @@ import (
 
 func TestMain(m *testing.M) { modeltest.Main(m) }
 
-func TestPromises(t *testing.T) {
+func onEachRoute(t *testing.T, check func(*testing.T, promises.Setting)) {
 	for i, dir := range rigtest.Dirs(t) {
 		for _, route := range []peerlane.Route{peerlane.Staged, peerlane.Host} {
-			t.Run(fmt.Sprint(route, i), func(t *testing.T) { promises.Check(t, promises.Setting{Dir: dir, Route: route}) })
+			t.Run(fmt.Sprint(route, i), func(t *testing.T) { check(t, promises.Setting{Dir: dir, Route: route}) })
 		}
 	}
+}
+
+func TestPromises(t *testing.T) { onEachRoute(t, promises.Check) }
+func TestExtents(t *testing.T)  { onEachRoute(t, promises.CheckExtents) }
+func TestStreams(t *testing.T)  { onEachRoute(t, promises.CheckStreams) }
+
+func TestCache(t *testing.T) {
+	onEachRoute(t, func(t *testing.T, s promises.Setting) {
+		if !onADrive(t, s.Dir) {
+			t.Skip("the kernel counts no reads from a drive in this directory")
+		}
+		promises.CheckCache(t, s)
+	})
+}
+
+// onADrive is false in tmpfs and in some sandboxes, where CheckCache has no witness.
+func onADrive(t *testing.T, dir string) bool {
+	path := filepath.Join(dir, "witness")
+	if err := os.WriteFile(path, promises.Random(1, 1<<20), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	var before, after unix.Rusage
+	unix.Getrusage(unix.RUSAGE_SELF, &before)
+	promises.Cool(t, path, peerlane.Extent{Length: 1 << 20})
+	unix.Getrusage(unix.RUSAGE_SELF, &after)
+	return (after.Inblock-before.Inblock)*512 >= 1<<20
 }
 
 func TestModel(t *testing.T) {
