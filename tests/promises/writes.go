@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/peerlane/peerlane"
+	"github.com/peerlane/peerlane/diag/certify/model"
 )
 
 // CheckWrites tests that writes look like pwrite's to other readers and writers.
@@ -187,7 +188,7 @@ func (s Setting) aFileGrowsOnlyOverWrittenBytes(t *testing.T, m *peerlane.Manage
 			})
 		}
 		ctx, cancel := context.WithCancel(t.Context())
-		tail := Must(os.Open(file.Name()))
+		tail := Must(os.OpenFile(file.Name(), os.O_RDWR, 0))
 		var seen int64
 		stop := repeat(func() {
 			end, one := Must(tail.Stat()).Size(), []byte{0}
@@ -195,7 +196,10 @@ func (s Setting) aFileGrowsOnlyOverWrittenBytes(t *testing.T, m *peerlane.Manage
 				cancel()
 			}
 			for at := end - 1; at >= seen && !t.Failed(); at -= Folio / 4 {
-				if tail.ReadAt(one, at); one[0] != data[at] {
+				if tail.ReadAt(one, at); one[0] == 0 && model.AwaitXFSWrite(tail) {
+					tail.ReadAt(one, at)
+				}
+				if one[0] != data[at] {
 					t.Errorf("with the file at %d bytes, byte %d was %#x", end, at, one[0])
 				}
 			}

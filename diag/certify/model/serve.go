@@ -121,6 +121,9 @@ func (p *program) watch(j *job) error {
 	for len(j.Watch) > 0 {
 		next := &j.Watch[0]
 		n, err := p.file.ReadAt(p.room[:min(int64(len(p.room)), next[1]-next[0])], next[0])
+		if bytes.IndexByte(p.room[:n], 0) >= 0 && AwaitXFSWrite(p.file) {
+			n, err = p.file.ReadAt(p.room[:n], next[0])
+		}
 		if i := bytes.IndexByte(p.room[:n], 0); i >= 0 {
 			return fmt.Errorf("the file has grown from %d bytes over byte %d, which nobody has written", j.Size, next[0]+int64(i))
 		}
@@ -133,6 +136,15 @@ func (p *program) watch(j *job) error {
 		}
 	}
 	return nil
+}
+
+// AwaitXFSWrite waits for the end of any write(2) to a file, which must be open for
+// writing, and reports whether it is on XFS. While a direct write that got several extents
+// ends, XFS shows the new length before the later ones' bytes. Any program's write does that.
+func AwaitXFSWrite(file *os.File) bool {
+	var fs unix.Statfs_t
+	return unix.Fstatfs(int(file.Fd()), &fs) == nil && fs.Type == unix.XFS_SUPER_MAGIC &&
+		unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, 1) == nil
 }
 
 func (p *program) store(data []byte, at, size int64) (err error) {
