@@ -81,7 +81,7 @@ type Options struct {
 	// PEERLANE_TRY_UNLISTED=1 does. They must still pass the proof.
 	TryUnlisted bool
 	// PoolLimit is the most bytes that each of a GPU's pools, for [Relay] and for
-	// [Staged], may grow to; at least 8 MiB. By default that is 512 MiB of host
+	// [Staged], may grow to; at least 16 MiB. By default that is 512 MiB of host
 	// memory, and an eighth of the GPU's BAR, between 32 and 256 MiB.
 	PoolLimit int64
 
@@ -127,8 +127,8 @@ func New(options *Options) (*Manager, error) {
 			*option = *option || on
 		}
 	}
-	if o.PoolLimit != 0 && o.PoolLimit < memory.PoolStep {
-		return nil, fmt.Errorf("%w: a pool limit of %d bytes is under 8 MiB", ErrInvalid, o.PoolLimit)
+	if o.PoolLimit != 0 && o.PoolLimit < memory.LeastPoolLimit {
+		return nil, fmt.Errorf("%w: a pool limit of %d bytes is under 16 MiB", ErrInvalid, o.PoolLimit)
 	}
 	text := cmp.Or(os.Getenv("PEERLANE_TRAFFIC_CLASS"), "0")
 	class, err := strconv.ParseUint(text, 0, 8)

@@ -18,7 +18,7 @@ import (
 
 // streamRead returns a staged read in a stream, of several stages.
 func streamRead(t *testing.T) (*peerlane.Manager, standin.Stream, peerlane.Request, []byte) {
-	m := must(peerlane.New(&peerlane.Options{Policy: peerlane.PolicyStaged, PoolLimit: 8 << 20}))
+	m := must(peerlane.New(&peerlane.Options{Policy: peerlane.PolicyStaged, PoolLimit: 16 << 20}))
 	t.Cleanup(func() { m.Close() })
 	stream, data := standin.NewStream(t, 0), promises.Nonzero(1, 5*promises.Folio)
 	return m, stream, peerlane.Request{
@@ -47,11 +47,34 @@ func TestAStreamThatCannotHoldATransferRefusesIt(t *testing.T) {
 	for knob, words := range map[standin.Knob]string{standin.Capturing: "captured", standin.NoHostPins: "needs pinned memory"} {
 		t.Run(string(knob), func(t *testing.T) {
 			m, _, q, _ := streamRead(t)
-			standin.Set(t, knob, true)
-			if _, err := m.Read(t.Context(), q); err == nil || !strings.Contains(err.Error(), words) {
-				t.Error(err)
-			}
+			t.Run("refused", func(t *testing.T) {
+				standin.Set(t, knob, true)
+				must(q.Buffer.WriteAt([]byte{0}, 0)) // which fills the pool with what it can get
+				if _, err := m.Read(t.Context(), q); err == nil || !strings.Contains(err.Error(), words) {
+					t.Error(err)
+				}
+			})
+			must(m.Read(t.Context(), q))
 		})
+	}
+}
+
+func TestABusyStreamLeavesSlabsForOthers(t *testing.T) {
+	standin.Set(t, standin.OneQueue, true) // so the pool cannot grow meanwhile
+	m, busy, q, _ := streamRead(t)
+	other := standin.NewStream(t, 0)
+	must(m.Read(t.Context(), q))
+	batch, release := must(m.NewBatch(nil)), busy.Occupy()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	batch.Read(ctx, []peerlane.Request{q})
+	q.Stream, q.Length, q.Tag = other.Handle, 4096, 1
+	batch.Read(ctx, []peerlane.Request{q})
+	release()
+	for _, c := range promises.Drain(t, batch) {
+		if c.Err != nil {
+			t.Error(c.Err)
+		}
 	}
 }
 

@@ -141,7 +141,7 @@ struct peerlane_options {
 	uint32_t flags;
 	/*
 	 * The most bytes that each of a GPU's relay and staging pools may grow to; at least
-	 * 8 MiB. 0: an eighth of its BAR, from 32 to 256 MiB, and 512 MiB. Since 0.2.
+	 * 16 MiB. 0: an eighth of its BAR, from 32 to 256 MiB, and 512 MiB. Since 0.2.
 	 */
 	uint64_t pool_limit;
 	uint64_t reserved[6];

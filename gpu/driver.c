@@ -35,15 +35,31 @@ const char *pl_error_text(pl_result result)
 	return cu.cuGetErrorString(result, &text) || !text ? "unknown error" : text;
 }
 
+/* In any other mode, allocating or querying would spoil a graph capture on another thread. */
+static __thread unsigned capture_mode;
+
+static pl_result push(pl_context context)
+{
+	pl_result result = cu.cuCtxPushCurrent_v2(context);
+
+	capture_mode = PL_CU_STREAM_CAPTURE_MODE_RELAXED;
+	if (!result && cu.cuThreadExchangeStreamCaptureMode)
+		cu.cuThreadExchangeStreamCaptureMode(&capture_mode);
+	return result;
+}
+
 static pl_result pop(pl_result result)
 {
 	pl_context popped;
-	pl_result failure = cu.cuCtxPopCurrent_v2(&popped);
+	pl_result failure;
 
+	if (capture_mode != PL_CU_STREAM_CAPTURE_MODE_RELAXED)
+		cu.cuThreadExchangeStreamCaptureMode(&capture_mode);
+	failure = cu.cuCtxPopCurrent_v2(&popped);
 	return result ? result : failure;
 }
 
-#define WITHIN(context, call) (cu.cuCtxPushCurrent_v2((pl_context)(context)) ?: pop(call))
+#define WITHIN(context, call) (push((pl_context)(context)) ?: pop(call))
 
 struct pl_answer pl_count(void)
 {
@@ -224,18 +240,6 @@ pl_result pl_event_destroy(uintptr_t context, uintptr_t event)
 pl_result pl_event_check(uintptr_t context, uintptr_t event, bool wait)
 {
 	return WITHIN(context, (wait ? cu.cuEventSynchronize : cu.cuEventQuery)((pl_event)event));
-}
-
-pl_result pl_event_peek(uintptr_t context, uintptr_t event)
-{
-	unsigned mode = PL_CU_STREAM_CAPTURE_MODE_RELAXED;
-	pl_result result = cu.cuThreadExchangeStreamCaptureMode(&mode);
-
-	if (!result) {
-		result = pl_event_check(context, event, false);
-		cu.cuThreadExchangeStreamCaptureMode(&mode);
-	}
-	return result;
 }
 
 static pl_result describe_stream(pl_stream stream, struct pl_found_stream *found)

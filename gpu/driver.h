@@ -78,8 +78,6 @@ pl_result pl_stream_wait(uintptr_t context, uintptr_t stream);
 struct pl_answer pl_event_create(uintptr_t context);
 pl_result pl_event_destroy(uintptr_t context, uintptr_t event);
 pl_result pl_event_check(uintptr_t context, uintptr_t event, bool wait);
-/* Queries an event without spoiling a graph capture on another thread. */
-pl_result pl_event_peek(uintptr_t context, uintptr_t event);
 /* A context of 0 stands for the stream's own. */
 struct pl_found_stream pl_stream_find(uintptr_t context, uintptr_t stream);
 pl_result pl_launch(uintptr_t context, uintptr_t stream, void (*function)(void *), void *argument);

@@ -18,10 +18,12 @@ import (
 // CallersStream is a stream of the program's own. Its handle is good only during
 // the call that brought it and, if it is the per-thread stream, on that thread.
 type CallersStream struct {
-	// ID is the same for every handle of one stream, and is never used again.
-	ID              uint64
+	ID              StreamID
 	context, handle C.uintptr_t
 }
+
+// StreamID is the same for every handle of one stream, and is never used again.
+type StreamID struct{ context, number uint64 }
 
 // FindStream looks up a CUstream. A default stream is that of the context owner
 // or, if that is 0, of the device. Without either, it is the calling thread's.
@@ -42,7 +44,7 @@ func FindStream(d *Device, owner, handle uintptr) (CallersStream, error) {
 	} else if found.capturing {
 		return CallersStream{}, fmt.Errorf("%w: the stream is being captured, and a graph cannot hold a transfer", fs.ErrInvalid)
 	}
-	return CallersStream{uint64(found.id), found.context, C.uintptr_t(handle)}, check("find the stream", found.result)
+	return CallersStream{StreamID{uint64(found.context), uint64(found.id)}, found.context, C.uintptr_t(handle)}, check("find the stream", found.result)
 }
 
 // Copy queues copies.
@@ -54,9 +56,6 @@ func (s CallersStream) Copy(direction Direction, copies []Copy) error {
 // Drain returns when the stream has nothing left to run.
 func (s CallersStream) Drain() { C.pl_stream_wait(s.context, s.handle) }
 
-// gateCheck is how long Await waits before it asks whether the context has failed.
-const gateCheck = 100 * time.Millisecond
-
 // Gates hold one stream, each at its own place, until they are opened. They count
 // from 1. One goroutine at a time may add gates, and one may await them.
 //
@@ -64,22 +63,12 @@ const gateCheck = 100 * time.Millisecond
 // or the thread that runs host functions. So whoever is to open one must not wait
 // for the GPU, nor for a CUDA call that might.
 type Gates struct {
-	gates          *C.struct_pl_gates
-	context, event C.uintptr_t
-	added          uint64
-
-	checking sync.Mutex
-	failure  atomic.Pointer[error]
+	gates *C.struct_pl_gates
+	added uint64
 }
 
 // NewGates returns none yet.
-func NewGates(s CallersStream) (*Gates, error) {
-	answer := C.pl_event_create(s.context)
-	if err := check("create event", answer.result); err != nil {
-		return nil, err
-	}
-	return &Gates{gates: C.pl_gates_create(), context: s.context, event: C.uintptr_t(answer.value)}, nil
-}
+func NewGates() *Gates { return &Gates{gates: C.pl_gates_create()} }
 
 // Added returns the number of the latest gate.
 func (g *Gates) Added() uint64 { return g.added }
@@ -93,26 +82,9 @@ func (g *Gates) Add(s CallersStream) error {
 	return err
 }
 
-// Mark follows a series of gates. It lets Await see if their context fails.
-func (g *Gates) Mark(s CallersStream) error {
-	return check("hold the stream", C.pl_copy(s.context, s.handle, 0, nil, 0, g.event))
-}
-
-// Await waits a while for the stream to reach a gate. A failed context runs no
-// host functions, so after an error it never will.
-func (g *Gates) Await(number uint64) (reached bool, err error) {
-	if failure := g.failure.Load(); failure != nil {
-		return false, *failure
-	}
-	if reached = bool(C.pl_gates_await(g.gates, C.uint64_t(number), C.int64_t(gateCheck))); !reached && g.checking.TryLock() {
-		go func() {
-			defer g.checking.Unlock()
-			if result := C.pl_event_peek(g.context, g.event); result != C.PL_CUDA_SUCCESS && result != C.PL_CUDA_ERROR_NOT_READY {
-				g.failure.Store(new(check("wait for the stream", result)))
-			}
-		}()
-	}
-	return reached, nil
+// Await waits a while for the stream to reach a gate, and reports whether it has.
+func (g *Gates) Await(number uint64, timeout time.Duration) bool {
+	return bool(C.pl_gates_await(g.gates, C.uint64_t(number), C.int64_t(timeout)))
 }
 
 // Open opens every gate up to a number, whether or not the stream has reached it.
@@ -124,8 +96,47 @@ func (g *Gates) OpenAll() { g.Open(math.MaxUint64) }
 // Close comes after the last call of any other method.
 func (g *Gates) Close() {
 	g.OpenAll()
-	g.checking.Lock()
-	defer g.checking.Unlock()
-	C.pl_event_destroy(g.context, g.event)
 	C.pl_gates_destroy(g.gates, C.uint64_t(g.added))
+}
+
+// Watch finds out that a stream's context has failed. It then runs no host
+// functions, so the stream never reaches its gates.
+type Watch struct {
+	context, event C.uintptr_t
+	checking       sync.Mutex
+	failure        atomic.Pointer[error]
+}
+
+// NewWatch returns a watch on the stream's context.
+func NewWatch(s CallersStream) (*Watch, error) {
+	answer := C.pl_event_create(s.context)
+	return &Watch{context: s.context, event: C.uintptr_t(answer.value)}, check("create event", answer.result)
+}
+
+// Mark comes after the work that is watched.
+func (w *Watch) Mark(s CallersStream) error {
+	return check("watch the stream", C.pl_copy(s.context, s.handle, 0, nil, 0, w.event))
+}
+
+// Failure returns what is known so far, and asks CUDA again without waiting for its answer.
+func (w *Watch) Failure() error {
+	if failure := w.failure.Load(); failure != nil {
+		return *failure
+	}
+	if w.checking.TryLock() {
+		go func() {
+			defer w.checking.Unlock()
+			if result := C.pl_event_check(w.context, w.event, false); result != C.PL_CUDA_SUCCESS && result != C.PL_CUDA_ERROR_NOT_READY {
+				w.failure.Store(new(check("wait for the stream", result)))
+			}
+		}()
+	}
+	return nil
+}
+
+// Close comes after the last call of any other method.
+func (w *Watch) Close() {
+	w.checking.Lock()
+	defer w.checking.Unlock()
+	C.pl_event_destroy(w.context, w.event)
 }

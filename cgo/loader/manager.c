@@ -66,8 +66,8 @@ int peerlane_manager_create(const struct peerlane_options *options, peerlane_man
 	if (settled.policy > PEERLANE_POLICY_STAGED || settled.flags & ~(PEERLANE_P2P_WRITES | PEERLANE_TRY_UNLISTED) ||
 	    !RESERVED_IS_ZERO(&settled))
 		return pl_fail(PEERLANE_ERR_INVALID, "the options hold an unknown policy or flag, or a reserved field that is not zero");
-	if (settled.pool_limit && (settled.pool_limit < 8 << 20 || settled.pool_limit > INT64_MAX))
-		return pl_fail(PEERLANE_ERR_INVALID, "the pool limit is under 8 MiB, or is no size");
+	if (settled.pool_limit && (settled.pool_limit < 16 << 20 || settled.pool_limit > INT64_MAX))
+		return pl_fail(PEERLANE_ERR_INVALID, "the pool limit is under 16 MiB, or is no size");
 	if ((status = apply_environment(&settled)))
 		return status;
 	if (!(m = calloc(1, sizeof(*m))))

@@ -27,6 +27,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/peerlane/peerlane/gpu"
 	"github.com/peerlane/peerlane/internal/completion"
 	"github.com/peerlane/peerlane/internal/lifetime"
 	"github.com/peerlane/peerlane/internal/memory"
@@ -56,8 +57,8 @@ type Engine struct {
 	shelves sync.Map // device → *shelf
 
 	mutex    sync.Mutex
-	streams  map[uint64]*streamQueue // by the stream's ID
-	queues   int                     // open, in all batches
+	streams  map[gpu.StreamID]*streamQueue
+	queues   int // open, in all batches
 	sweeper  *time.Timer
 	sweeping bool     // the sweeper is set or running
 	swept    []*Batch // the sweeper's, kept for reuse
@@ -65,7 +66,7 @@ type Engine struct {
 
 // NewEngine returns an engine with nothing open.
 func NewEngine(c Config) *Engine {
-	return &Engine{Config: c, files: lifetime.NewSet[*File](c.Scope), batches: lifetime.NewSet[*Batch](c.Scope), streams: map[uint64]*streamQueue{}}
+	return &Engine{Config: c, files: lifetime.NewSet[*File](c.Scope), batches: lifetime.NewSet[*Batch](c.Scope), streams: map[gpu.StreamID]*streamQueue{}}
 }
 
 // Stop cancels all transfers, and returns once no drive is at work. The scope must be shut.

@@ -86,7 +86,9 @@ func (e *Engine) Adopt(fd int, name string) (*File, error) {
 			}
 			first = cmp.Or(first, f.hold(duplicate))
 		}
-		return f.openOn(first)
+		err = f.openOn(first)
+		f.cache.usable = f.cache.usable && flags&unix.O_DIRECT == 0
+		return err
 	})
 }
 

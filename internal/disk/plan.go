@@ -14,6 +14,7 @@ func (e *Engine) Plan(ctx context.Context, q Request, yield func(*dmaplan.Reques
 	if err := e.check(&q, false); err != nil {
 		return tally, err
 	}
+	q.Order = Unordered // the file as it is now
 	err = e.Scope.Run(ctx, func(ctx context.Context) (err error) {
 		g, pieces := &group{}, (&request{Request: q}).scatter(nil, nil)
 		if err := g.begin(origin{ctx: ctx}, pieces); err != nil {

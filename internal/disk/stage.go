@@ -1,8 +1,9 @@
 package disk
 
 import (
+	"cmp"
 	"context"
-	"fmt"
+	"errors"
 	"math"
 	"time"
 
@@ -11,14 +12,18 @@ import (
 	"github.com/peerlane/peerlane/internal/completion"
 	"github.com/peerlane/peerlane/internal/memory"
 	"github.com/peerlane/peerlane/internal/route"
+	"github.com/peerlane/peerlane/internal/sys"
 )
 
 const (
 	// stageSlabs is the most of one pool that a stage uses.
 	stageSlabs = 16
-	// slabRetry is how often a submission that has no slab at all asks again.
-	slabRetry = time.Millisecond
+	// slabRetry is how often a submission asks again for slabs, which nobody queues for.
+	slabRetry     = time.Millisecond
+	maxGrowthWait = 50 * time.Millisecond
 )
+
+var errNoSlab = errors.New("no slab")
 
 var tinyRelay = route.Reasonf(route.CodeBARFull, "the relay pool is too small to lend to a stream")
 
@@ -50,8 +55,13 @@ type copyRun struct {
 // cut divides the call's requests into steps, in order.
 func (s *streamCall) cut() (steps []step) {
 	var planned dmaplan.Request
-	for _, r := range s.requests {
+	var run span
+	var last int // the first request after the run
+	for i, r := range s.requests {
 		g := r.group
+		if i >= last {
+			run, last = s.runFrom(i)
+		}
 		if g.planner.Best == dmaplan.Host {
 			steps = append(steps, step{
 				request: r, Range: r.Range, route: dmaplan.Host,
@@ -59,7 +69,7 @@ func (s *streamCall) cut() (steps []step) {
 			})
 			continue
 		}
-		peer, peerToPeer := g.planner, g.peerToPeerPart(r.Range)
+		peer, peerToPeer := g.planner, g.peerToPeerPart(run)
 		peer.Limits.MaxRequest, peer.Limits.MaxBounce = math.MaxInt32, memory.SlabSize
 		if g.write && g.file.mixes() {
 			peer.Limits.OffsetAlign = g.file.block
@@ -73,7 +83,7 @@ func (s *streamCall) cut() (steps []step) {
 				next.Length = min(next.Length, peerToPeer.from-at)
 			}
 			if next.moved = (span{at, at + next.Length}); at >= peerToPeer.from && at < peerToPeer.to {
-				next.Length = peerToPeer.to - at
+				next.Length = min(rest.Length, peerToPeer.to-at)
 				planned.Reset()
 				next.Length = peer.Add(&planned, next.Range, 0)
 				next.route, next.cause, next.address = planned.Route, planned.Segments[0].Cause, planned.Segments[0].Address
@@ -88,15 +98,25 @@ func (s *streamCall) cut() (steps []step) {
 	return steps
 }
 
-// peerToPeerPart returns the part of a range that is not staged, which may be empty.
-func (g *group) peerToPeerPart(r dmaplan.Range) span {
-	grain := int64(1)
-	if g.write && g.file.mixes() {
-		if grain = largestFolio; g.file.draft.isPrivate() {
-			grain = g.file.block
-		}
+// runFrom returns the range of a request and of the neighbours that follow it at
+// whole blocks, and the first request after those.
+func (s *streamCall) runFrom(i int) (run span, next int) {
+	first := s.requests[i]
+	run = span{first.FileOffset, first.FileOffset + first.Length}
+	for next = i + 1; next < len(s.requests) && s.requests[next].group == first.group && s.requests[next].FileOffset == run.to &&
+		run.to%max(first.File.block, 1) == 0; next++ {
+		run.to += s.requests[next].Length
 	}
-	if part := (span{dmaplan.Up(r.FileOffset, grain), dmaplan.Down(r.FileOffset+r.Length, grain)}); g.planner.Best == dmaplan.Direct && part.from < part.to {
+	return run, next
+}
+
+// peerToPeerPart returns the part of a run that is not staged, which may be empty.
+func (g *group) peerToPeerPart(run span) span {
+	grain := int64(1)
+	if g.write {
+		grain = g.file.grain(g.file.draft.isPrivate())
+	}
+	if part := (span{dmaplan.Up(run.from, grain), dmaplan.Down(run.to, grain)}); g.planner.Best == dmaplan.Direct && part.from < part.to {
 		return part
 	}
 	return span{}
@@ -109,23 +129,19 @@ type slabSet struct {
 	slabs []*memory.Slab
 }
 
-// widen borrows up to a number of slabs, and waits only for the first.
-func (set *slabSet) widen(o *origin, wanted int) error {
-	for len(set.slabs) < wanted {
+// widen borrows slabs for a call that bounces so many bytes. It gives a pool that is
+// growing about as long as the bytes will take, which few slabs would make longer.
+func (set *slabSet) widen(bytes int64) error {
+	until := completion.Now() + min(time.Duration(bytes/4), maxGrowthWait)
+	for wanted := 2 * int(min(dmaplan.Up(bytes, memory.SlabSize)/memory.SlabSize, stageSlabs)); len(set.slabs) < wanted; {
 		slab, _, err := set.share.Carve(memory.SlabSize, nil)
-		if slab != nil && slab.Unpinned != nil {
-			set.share.Release(slab)
-			slab, err = nil, fmt.Errorf("a transfer in a stream needs pinned memory, but %s", slab.Unpinned.Text)
-		}
 		switch {
 		case slab != nil:
 			set.slabs = append(set.slabs, slab)
-		case len(set.slabs) > 0:
+		case len(set.slabs) == 0:
+			return cmp.Or(err, errNoSlab)
+		case completion.Now()+slabRetry > until || !set.share.Pool.Growing():
 			return nil
-		case err != nil:
-			return err
-		case o.stopped() != nil:
-			return o.stopped()
 		default:
 			time.Sleep(slabRetry)
 		}
@@ -151,9 +167,9 @@ func (q *streamQueue) arrange(s *streamCall, steps []step) error {
 	s.overlapped = true
 	for pool, bytes := range needed {
 		if q.slabs[pool] == nil {
-			q.slabs[pool] = &slabSet{share: memory.Share{Pool: pool, Hold: memory.Unmatched, Most: 2 * stageSlabs}}
+			q.slabs[pool] = &slabSet{share: memory.Share{Pool: pool, Hold: memory.Unmatched, Most: 2 * stageSlabs, ForStream: true}}
 		}
-		if err := q.slabs[pool].widen(&s.origin, 2*int(min(dmaplan.Up(bytes, memory.SlabSize)/memory.SlabSize, stageSlabs))); err != nil {
+		if err := q.slabs[pool].widen(bytes); err != nil {
 			return err
 		}
 		s.overlapped = s.overlapped && len(q.slabs[pool].slabs) > 1
@@ -262,6 +278,20 @@ func (q *streamQueue) runStage(s *streamCall, st *stage) {
 	for _, t := range steps {
 		if t.request.result.Err == nil && !t.count() && s.write {
 			s.noteGap(t.request)
+		}
+	}
+	for i := 0; !s.write && i < len(st.steps); i++ {
+		st.steps[i].wipe()
+	}
+}
+
+// wipe clears what a read did not bring of its room in a slab. The copy from there
+// is in the stream already, and must not deliver another transfer's bytes.
+func (t *step) wipe() {
+	if from := max(t.request.FileOffset, t.FileOffset); t.pool != nil && from < t.FileOffset+t.Length {
+		address := t.address + uintptr(from-t.moved.from)
+		if clear(sys.Bytes(address, t.FileOffset+t.Length-from)); t.route == dmaplan.Relay {
+			sys.ReadBehindWrites(address)
 		}
 	}
 }

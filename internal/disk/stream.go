@@ -20,8 +20,12 @@ import (
 // Meanwhile any other GPU work may be stuck behind that gate. So the queue has a
 // batch of its own, in which all is placed: it copies nothing and pins nothing.
 
-// streamLinger is how long a stream's queue waits for further work.
-const streamLinger = 200 * time.Millisecond
+const (
+	// streamLinger is how long a stream's queue waits for further work.
+	streamLinger = 200 * time.Millisecond
+	// watchEvery is how often one that waits for its stream asks whether that has failed.
+	watchEvery = 100 * time.Millisecond
+)
 
 // streamCall is the requests of one call that are part of one stream.
 type streamCall struct {
@@ -36,6 +40,7 @@ type streamCall struct {
 	// Stage i has the gate first+i. One more may follow a read's last copies.
 	first, last uint64
 
+	watch    *gpu.Watch
 	launched chan struct{}
 	failure  atomic.Pointer[error] // it could not all be put in the stream
 }
@@ -44,7 +49,7 @@ type streamCall struct {
 // the stream runs one at a time.
 type streamQueue struct {
 	engine *Engine
-	id     uint64
+	id     gpu.StreamID
 
 	// launching is held while a call is put in the stream.
 	launching sync.Mutex
@@ -71,7 +76,7 @@ func (c *call) launchAll() {
 	var g *group
 	var into *streamCall
 	var err error
-	byID := map[uint64]*streamCall{}
+	byID := map[gpu.StreamID]*streamCall{}
 	for _, r := range c.inStream {
 		if r.group != g {
 			var stream gpu.CallersStream
@@ -109,7 +114,17 @@ func (c *call) fail(err error, requests ...*request) {
 
 // launch hands a call to its stream's queue. If it fails, the stream has none of it.
 func (e *Engine) launch(s *streamCall) error {
-	steps := s.cut()
+	for steps := s.cut(); ; time.Sleep(slabRetry) {
+		// It waits outside the queue, so that it holds no slab that another stream waits for.
+		if err := e.tryLaunch(s, steps); err != errNoSlab {
+			return err
+		} else if err := s.stopped(); err != nil {
+			return err
+		}
+	}
+}
+
+func (e *Engine) tryLaunch(s *streamCall, steps []step) error {
 	q, err := e.joinStream(s.stream.ID)
 	if err != nil {
 		return err
@@ -118,11 +133,8 @@ func (e *Engine) launch(s *streamCall) error {
 	defer q.launching.Unlock()
 	if failure := q.broken.Load(); failure != nil {
 		err = *failure
-	} else if q.gates == nil {
-		q.gates, err = gpu.NewGates(s.stream)
-	}
-	if err == nil {
-		err = q.arrange(s, steps)
+	} else if err = q.arrange(s, steps); err == nil {
+		s.watch, err = gpu.NewWatch(s.stream)
 	}
 	if err != nil {
 		q.leave()
@@ -170,12 +182,12 @@ func (s *streamCall) enqueue(gates *gpu.Gates) (err error) {
 		err = gates.Add(s.stream)
 	}
 	if err == nil {
-		err = gates.Mark(s.stream)
+		err = s.watch.Mark(s.stream)
 	}
 	return err
 }
 
-func (e *Engine) joinStream(id uint64) (*streamQueue, error) {
+func (e *Engine) joinStream(id gpu.StreamID) (*streamQueue, error) {
 	e.mutex.Lock()
 	defer e.mutex.Unlock()
 	q := e.streams[id]
@@ -183,7 +195,7 @@ func (e *Engine) joinStream(id uint64) (*streamQueue, error) {
 		if err := e.Scope.Enter(); err != nil {
 			return nil, err
 		}
-		q = &streamQueue{engine: e, id: id, slabs: map[*memory.Pool]*slabSet{}, work: make(completion.Signal, 1)}
+		q = &streamQueue{engine: e, id: id, gates: gpu.NewGates(), slabs: map[*memory.Pool]*slabSet{}, work: make(completion.Signal, 1)}
 		e.streams[id] = q
 		go q.serve()
 	}
@@ -212,8 +224,11 @@ func (q *streamQueue) breakDown(err error) { q.broken.CompareAndSwap(nil, &err) 
 func (q *streamQueue) serve() {
 	defer q.engine.Scope.Leave()
 	q.batch, q.addresses = q.engine.unlistedBatch(BatchOptions{}), map[addressSpace]*memory.Buffer{}
+	var err error
 	for s := q.next(); s != nil; s = q.next() {
-		err := q.run(s)
+		if err == nil {
+			err = q.run(s)
+		}
 		if err != nil {
 			q.breakDown(err)
 			q.gates.OpenAll()
@@ -223,9 +238,7 @@ func (q *streamQueue) serve() {
 		go s.end(err) // it may free a buffer, which waits for the next call's gates
 	}
 	q.batch.closeQueues()
-	if q.gates != nil {
-		q.gates.Close()
-	}
+	q.gates.Close()
 }
 
 // next waits for a call, or returns nil once the queue has been taken out of use.
@@ -285,7 +298,10 @@ func (q *streamQueue) await(s *streamCall, gate uint64) error {
 		if failure := s.failure.Load(); failure != nil {
 			return *failure
 		}
-		if reached, err := q.gates.Await(gate); reached || err != nil {
+		if q.gates.Await(gate, watchEvery) {
+			return nil
+		}
+		if err := s.watch.Failure(); err != nil {
 			return err
 		}
 	}
@@ -293,6 +309,7 @@ func (q *streamQueue) await(s *streamCall, gate uint64) error {
 
 // end completes the call's requests. After the stream's error, no copy is known to have run.
 func (s *streamCall) end(err error) {
+	s.watch.Close()
 	if failure := s.failure.Load(); failure != nil {
 		err = *failure
 	}

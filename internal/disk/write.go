@@ -77,6 +77,17 @@ func (f *File) checkWrite(r dmaplan.Range) error {
 
 var errAppendOnly = fmt.Errorf("%w: the file is open with O_APPEND, and a transfer writes at an offset", fs.ErrInvalid)
 
+// grain returns the least that a write sends direct.
+func (f *File) grain(private bool) int64 {
+	switch {
+	case !f.mixes():
+		return f.unit()
+	case private:
+		return f.block
+	}
+	return largestFolio
+}
+
 // prepareWrites sets the group's rules, and reserves room for its runs.
 func (g *group) prepareWrites(requests []*request) error {
 	f, w, limits := g.file, &g.writes, &g.planner.Limits
@@ -89,11 +100,8 @@ func (g *group) prepareWrites(requests []*request) error {
 	if w.private = f.draft.isPrivate(); !w.private {
 		limits.MaxRequest, limits.MaxBounce = (blockingWrite+limits.MaxRequest-1)/limits.MaxRequest*limits.MaxRequest, memory.SlabSize
 	}
-	w.grain, w.directTo = max(limits.OffsetAlign, limits.MemoryAlign), -1
-	if f.mixes() {
-		if limits.OffsetAlign, w.grain = f.block, largestFolio; w.private {
-			w.grain = f.block
-		} else if f.deviceSize < 0 && g.size%f.block != 0 {
+	if w.grain, w.directTo = f.grain(w.private), -1; f.mixes() {
+		if limits.OffsetAlign = f.block; !w.private && f.deviceSize < 0 && g.size%f.block != 0 {
 			w.ending = span{dmaplan.Down(g.size, w.grain), dmaplan.Up(g.size, w.grain)}
 		}
 		g.unaligned.Limits.MaxRequest, g.unaligned.Limits.MaxBounce = limits.MaxRequest, limits.MaxBounce

@@ -3,6 +3,7 @@ package memory
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sync"
 
@@ -69,18 +70,20 @@ type waiter struct {
 
 // Pool is a bounded set of slabs that queues borrow while they are busy.
 type Pool struct {
-	// grow makes more slabs. It is nil in a pool that starts full.
-	grow func() ([]*Slab, error)
+	// grow makes more slabs, or none if there are to be no more. It runs in the
+	// background, because it can wait for the GPU.
+	grow func(pinned bool) ([]*Slab, error)
 
-	mutex           sync.Mutex
-	limit, perShare int
-	// widen, if set, is started when the pool runs short. It may add to the limit.
-	widen   func()
-	growing bool
-	failure error // of growing
-	free    []*Slab
-	lent    loans
-	waiting []waiter
+	mutex sync.Mutex
+	// The pool has size slabs, and may get up to most. It lends as if it had limit,
+	// which is more than size only if growing is sure to work.
+	size, limit, most int
+	perShare          int
+	growing           bool
+	failures          map[bool]error // of growing, by whether the slabs had to be pinned
+	free              []*Slab
+	lent              loans
+	waiting           []waiter
 }
 
 // PoolFor returns the pool through which a route's bytes bounce.
@@ -98,20 +101,35 @@ func (p *Pool) Slabs() int {
 	return p.limit
 }
 
-// add makes a pool that does not grow by itself larger.
-func (p *Pool) add(slabs []*Slab, widen func()) {
+// Growing reports whether slabs are being made.
+func (p *Pool) Growing() bool {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
-	p.free, p.limit, p.widen = append(p.free, slabs...), p.limit+len(slabs), widen
-	p.perShare = (p.limit + 1) / 2
-	p.wake()
+	return p.growing
 }
 
-func (p *Pool) runShort() {
-	if p.widen != nil {
-		go p.widen()
-		p.widen = nil
+// add needs the mutex, once the pool is in use.
+func (p *Pool) add(slabs []*Slab) {
+	if p.free, p.size = append(p.free, slabs...), p.size+len(slabs); p.size > p.limit {
+		p.limit, p.perShare = p.size, (p.size+1)/2
 	}
+}
+
+func (p *Pool) startGrowing(pinned bool) {
+	if p.growing || p.size >= p.most {
+		return
+	}
+	p.growing = true
+	go func() {
+		slabs, err := p.grow(pinned)
+		p.mutex.Lock()
+		defer p.mutex.Unlock()
+		if p.add(slabs); err == nil && len(slabs) == 0 {
+			p.most = p.size
+		}
+		p.growing, p.failures = false, map[bool]error{pinned: err}
+		p.wake()
+	}()
 }
 
 // count adds a slab to some loans, unless that would be too many.
@@ -129,35 +147,38 @@ func (p *Pool) count(lent *loans, hold Hold) bool {
 	return true
 }
 
-// take lends a slab to a borrower that has so many already, of the most that it can
-// use. One that has none is served in turn, and if it gets nil it is woken later; but nobody
-// queues for an Unmatched slab. Others leave a quarter of the pool alone, so that slow
-// drives cannot hold all of it, and half if they are Unmatched.
-func (p *Pool) take(has, most int, hold Hold, borrower Waker) (*Slab, error) {
+// take lends a slab to a share. One that has none is served in turn, and if it
+// gets nil it is woken later; but nobody queues for an Unmatched slab.
+func (p *Pool) take(h *Share, borrower Waker) (*Slab, error) {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
 	promised, turn := p.lent, 0
 	for ; turn < len(p.waiting) && p.waiting[turn].Waker != borrower; turn++ {
 		p.count(&promised, p.waiting[turn].hold)
 	}
-	if has > 0 && has >= cmp.Or(most, p.perShare) {
+	if h.count > 0 && h.count >= cmp.Or(h.Most, p.perShare) {
 		return nil, nil
 	}
-	if has > 0 && (has >= (p.limit+1)/2 || promised != p.lent || p.limit-p.lent[Local] <= p.limit/4 ||
-		hold == Unmatched && p.lent[Unmatched] >= p.limit/2) {
-		p.runShort()
-		return nil, nil
+	allowed := (h.count == 0 || p.spares(h, promised)) && p.count(&promised, h.Hold)
+	i := len(p.free) - 1
+	for h.ForStream && i >= 0 && p.free[i].Unpinned != nil {
+		i--
 	}
-	allowed := p.count(&promised, hold)
+	// A stream leaves as many as it has, so that the next need not wait for the pool to grow.
+	found := allowed && i >= 0 && (!h.ForStream || i >= h.count)
 	var err error
-	if !allowed {
-		p.runShort()
-	} else if len(p.free) == 0 {
-		err = p.startGrowing()
+	if !found && allowed && h.count == 0 {
+		if err = p.failures[h.ForStream]; err == nil && h.ForStream && p.size >= p.most && p.lent[Unmatched] == 0 {
+			err = errUnpinned
+		}
+		delete(p.failures, h.ForStream)
 	}
-	if (!allowed || len(p.free) == 0) && err == nil {
-		if has == 0 && hold != Unmatched && turn == len(p.waiting) {
-			p.waiting = append(p.waiting, waiter{borrower, hold})
+	if !found && err == nil {
+		if allowed || p.size == p.limit {
+			p.startGrowing(h.ForStream)
+		}
+		if h.count == 0 && h.Hold != Unmatched && turn == len(p.waiting) {
+			p.waiting = append(p.waiting, waiter{borrower, h.Hold})
 		}
 		return nil, nil
 	}
@@ -168,34 +189,27 @@ func (p *Pool) take(has, most int, hold Hold, borrower Waker) (*Slab, error) {
 		p.wake()
 		return nil, err
 	}
-	s := p.free[len(p.free)-1]
-	p.free = p.free[:len(p.free)-1]
-	p.count(&p.lent, hold)
-	s.used, s.hold = 0, hold
+	s := p.free[i]
+	p.free = slices.Delete(p.free, i, i+1)
+	p.count(&p.lent, h.Hold)
+	s.used, s.hold = 0, h.Hold
 	return s, nil
 }
 
-// startGrowing makes slabs in the background, because pinning them can wait for the
-// GPU. It returns the error of the attempt before, once.
-func (p *Pool) startGrowing() (err error) {
-	if err, p.failure = p.failure, nil; err == nil && !p.growing {
-		p.growing = true
-		go func() {
-			slabs, err := p.grow()
-			p.mutex.Lock()
-			defer p.mutex.Unlock()
-			p.free, p.failure, p.growing = append(p.free, slabs...), err, false
-			p.wake()
-		}()
-	}
-	return err
+var errUnpinned = errors.New("a transfer in a stream needs pinned memory")
+
+// spares reports whether a share that has slabs may have more. It leaves a quarter
+// of the pool alone, so that slow drives cannot hold all of it, and half if it is Unmatched.
+func (p *Pool) spares(h *Share, promised loans) bool {
+	return h.count < (p.limit+1)/2 && promised == p.lent && p.limit-p.lent[Local] > p.limit/4 &&
+		(h.Hold != Unmatched || p.lent[Unmatched] < p.limit/2)
 }
 
 // Borrow waits for one Local slab, for work outside the queues.
 func (p *Pool) Borrow(ctx context.Context) (*Slab, error) {
 	turn := make(completion.Signal, 1)
 	for {
-		if s, err := p.take(0, 0, Local, turn); s != nil || err != nil {
+		if s, err := p.take(&Share{}, turn); s != nil || err != nil {
 			return s, err
 		}
 		select {
@@ -242,6 +256,8 @@ type Share struct {
 	Hold Hold
 	// Most is the number of slabs that the queue can keep busy, or 0 if it cannot say.
 	Most int
+	// ForStream asks for pinned slabs only.
+	ForStream bool
 
 	current *Slab
 	count   int
@@ -261,7 +277,7 @@ func (h *Share) Fits(length int64) bool {
 // queue has to find the other half of its message, and then use another share.
 func (h *Share) Carve(length int64, borrower Waker) (s *Slab, offset int64, err error) {
 	if !h.Fits(length) {
-		if s, err = h.Pool.take(h.count, h.Most, h.Hold, borrower); s == nil {
+		if s, err = h.Pool.take(h, borrower); s == nil {
 			return nil, 0, err
 		}
 		h.current = s

@@ -76,8 +76,11 @@ func (s *Site) makeRelay(ctx context.Context) (obstacle *route.Reason) {
 	if err != nil {
 		return noWindow(fmt.Sprintf("the relay pool on GPU %d", s.Device.Ordinal), err)
 	}
-	s.Relay = &Pool{}
-	s.Relay.add(slabs, s.relayWidener(size, limit))
+	s.Relay = &Pool{grow: s.growRelay}
+	if s.Relay.add(slabs); size == relaySizes[0] {
+		// So that the last step ends within the limit.
+		s.Relay.most = int((limit-size)/SlabSize) + 1
+	}
 	return nil
 }
 
@@ -92,22 +95,13 @@ func (s *Site) relayLimit() int64 {
 	return cmp.Or(s.manager.poolLimit, min(max(bar/8, relaySizes[0]), relayLimit))
 }
 
-// relayWidener returns what adds to a pool of some size, or nil if nothing may.
-// It runs on no queue's owner, because allocating can wait for the GPU.
-func (s *Site) relayWidener(size, limit int64) func() {
-	step := relaySizes[0]
-	if size < step || size+step > limit {
-		return nil
-	}
-	return func() {
-		_ = s.manager.scope.Run(context.Background(), func(ctx context.Context) error {
-			slabs, err := s.relaySlabs(ctx, step)
-			if err == nil {
-				s.Relay.add(slabs, s.relayWidener(size+step, limit))
-			}
-			return err
-		})
-	}
+// growRelay gives up for good at the first failure. The pool works as it is.
+func (s *Site) growRelay(bool) (slabs []*Slab, _ error) {
+	_ = s.manager.scope.Run(context.Background(), func(ctx context.Context) (err error) {
+		slabs, err = s.relaySlabs(ctx, relaySizes[0])
+		return err
+	})
+	return slabs, nil
 }
 
 func (s *Site) relaySlabs(ctx context.Context, size int64) (slabs []*Slab, err error) {

@@ -20,8 +20,9 @@ import (
 const (
 	stagingLimit = 512 << 20
 	stagingShare = 32 << 20
-	// PoolStep is what a staging pool grows by, and so the least limit for pools.
-	PoolStep = 8 << 20
+	stagingStep  = 8 << 20
+	// LeastPoolLimit leaves room for several streams, and for queues beside them.
+	LeastPoolLimit = 16 << 20
 )
 
 // Site is a place where buffers live, a GPU or the host, with its pools.
@@ -43,8 +44,8 @@ type Site struct {
 
 func (m *Manager) newSite(device *gpu.Device) *Site {
 	s := &Site{Device: device, Node: -1, manager: m, preparing: semaphore.NewWeighted(1)}
-	limit := cmp.Or(m.poolLimit, stagingLimit) / PoolStep * PoolStep
-	s.Staging = &Pool{limit: int(limit / SlabSize), perShare: int(min(stagingShare, limit/2) / SlabSize), grow: s.growStaging}
+	limit := int(cmp.Or(m.poolLimit, stagingLimit) / stagingStep * stagingStep / SlabSize)
+	s.Staging = &Pool{limit: limit, most: limit, perShare: stagingShare / SlabSize, grow: s.growStaging}
 	if device != nil {
 		s.Node = sys.NUMANode(s.directory())
 		s.OnClose(device.Close)
@@ -105,23 +106,25 @@ func (s *Site) mapRegion(size int64) (address uintptr, region *uring.Region, fre
 	}, nil
 }
 
-// growStaging goes on with memory that CUDA will not pin. Copies still work, more slowly.
-func (s *Site) growStaging() ([]*Slab, error) {
+// growStaging goes on with memory that CUDA will not pin, if it may. Copies still work, more slowly.
+func (s *Site) growStaging(pinned bool) ([]*Slab, error) {
 	if err := s.manager.scope.Enter(); err != nil {
 		return nil, err
 	}
 	defer s.manager.scope.Leave()
 	var unpinned *route.Reason
-	address, region, free, err := s.mapRegion(PoolStep)
-	if _, refused := errors.AsType[*gpu.Error](err); refused {
+	address, region, free, err := s.mapRegion(stagingStep)
+	if _, refused := errors.AsType[*gpu.Error](err); refused && pinned {
+		return nil, fmt.Errorf("%w: %w", errUnpinned, err)
+	} else if refused {
 		unpinned = route.Reasonf(route.CodeUnpinned, "the staging memory is not pinned, which slows its copies: %v", err)
-		address, region, free, err = s.manager.Host.mapRegion(PoolStep)
+		address, region, free, err = s.manager.Host.mapRegion(stagingStep)
 	}
 	if err != nil {
 		return nil, err
 	}
 	s.OnClose(free)
-	slabs := slabsOf(address, address, PoolStep, region)
+	slabs := slabsOf(address, address, stagingStep, region)
 	for _, slab := range slabs {
 		slab.Unpinned = unpinned
 	}

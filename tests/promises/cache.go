@@ -37,11 +37,11 @@ func CheckCache(t *testing.T, s Setting) {
 	middle := peerlane.Extent{Offset: Folio - 128<<10, Length: Folio + 192<<10}
 	Must(m.Read(t.Context(), peerlane.Request{File: Must(m.Open(path)), Buffer: buffer, Length: size})) // the proofs
 	for _, c := range []struct {
-		name   string
-		warm   peerlane.Extent
-		flag   int
-		bypass bool
-		want   int64
+		name          string
+		warm          peerlane.Extent
+		flag          int
+		bypass, adopt bool
+		want          int64
 	}{
 		{name: "Cold"},
 		{name: "Warm", warm: whole, want: size - 3},
@@ -49,6 +49,8 @@ func CheckCache(t *testing.T, s Setting) {
 		{name: "Partly", warm: middle, want: middle.Length},
 		{name: "Bypassed", warm: whole, bypass: true},
 		{name: "OpenedDirect", warm: whole, flag: unix.O_DIRECT},
+		{name: "AdoptedDirect", warm: whole, flag: unix.O_DIRECT, adopt: true},
+		{name: "Adopted", warm: whole, adopt: true, want: size - 3},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			if s.Route == peerlane.Direct || s.Route == peerlane.Relay {
@@ -56,6 +58,12 @@ func CheckCache(t *testing.T, s Setting) {
 			}
 			Cool(t, path, c.warm)
 			q := peerlane.Request{File: Must(m.OpenFile(path, c.flag, 0)), FileOffset: 3, Buffer: buffer, BufferOffset: 3, Length: size - 3, BypassCache: c.bypass}
+			if c.adopt {
+				f := Must(os.OpenFile(path, c.flag, 0))
+				defer f.Close()
+				q.File.Close()
+				q.File = Must(m.Adopt(f))
+			}
 			defer q.File.Close()
 			// The second pass shows that the first has not changed what is cached.
 			for range 2 {
@@ -82,7 +90,7 @@ func CheckCache(t *testing.T, s Setting) {
 		file, requests := Must(m.Open(path)), m.Counters().Read.Requests
 		reads := []struct{ at, length, cached int64 }{
 			{Folio, 5000, 5000}, {Folio + 1, 4096, 4096}, {size - 10, 10, 10}, {size, 0, 0},
-			{middle.Offset + middle.Length - 100, 5000, 100}, {0, 5000, 0}, {0, 5000, 0}, {Folio, 5000, 5000},
+			{middle.Offset + middle.Length - 100, 5000, 0}, {0, 5000, 0}, {0, 5000, 0}, {Folio, 5000, 5000},
 		}
 		for _, r := range reads {
 			copy(buffer.Bytes(), blank[:6000])

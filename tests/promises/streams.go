@@ -32,6 +32,7 @@ func CheckStreams(t *testing.T, s Setting) {
 	}
 	run("SubmittingDoesNotWaitAndTheStreamDoes", s.submittingDoesNotWaitAndTheStreamDoes)
 	run("RandomWorkRunsInOrder", s.randomWorkRunsInOrder)
+	run("AShortReadShowsNoOtherFile", s.aShortReadShowsNoOtherFile)
 	run("ManyStages", s.manyStages)
 	run("EveryEndReleasesTheStream", s.everyEndReleasesTheStream)
 }
@@ -154,10 +155,23 @@ func (s Setting) randomWorkRunsInOrder(t *testing.T, m *peerlane.Manager) {
 	checks[3]()
 }
 
+func (s Setting) aShortReadShowsNoOtherFile(t *testing.T, m *peerlane.Manager) {
+	const size, there = Folio + 5000, 1000
+	secret, stream := Nonzero(25, size), standin.NewStream(t, 0)
+	q := inStream(peerlane.Request{File: NewFile(t, m, s.Dir, secret), Buffer: s.buffer(t, m, make([]byte, size+1)), BufferOffset: 1, Length: size}, stream)
+	Must(m.Read(t.Context(), q))
+	q.File, q.Buffer = NewFile(t, m, s.Dir, secret[:there]), s.buffer(t, m, make([]byte, size+1))
+	_, planned, _ := m.Plan(t.Context(), q)
+	if result, err := m.Read(t.Context(), q); err != io.EOF || result.Bytes != there || planned.Bytes != there {
+		t.Errorf("%d bytes, and %d in the plan: %v", result.Bytes, planned.Bytes, err)
+	}
+	Same(t, "buffer", Contents(t, q.Buffer)[1:], append(secret[:there], make([]byte, size-there)...))
+}
+
 // The smallest pools make a short transfer take turns in its slabs.
 func (s Setting) manyStages(t *testing.T, m *peerlane.Manager) {
 	const size = 7*Folio + 999
-	m = Must(peerlane.New(&peerlane.Options{Policy: m.Policy(), PoolLimit: 8 << 20}))
+	m = Must(peerlane.New(&peerlane.Options{Policy: m.Policy(), PoolLimit: 16 << 20}))
 	t.Cleanup(func() { m.Close() })
 	data := Nonzero(23, size+1)
 	file := Must(m.Create(filepath.Join(s.Dir, "stages"), 0o600))
