@@ -1,7 +1,6 @@
 package nvme
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 
@@ -55,6 +54,10 @@ func readFileFacts(fd int) (fileFacts, error) {
 	if err := unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_TYPE|unix.STATX_DIOALIGN, &stx); err != nil {
 		return fileFacts{}, fmt.Errorf("statx: %w", err)
 	}
+	return thisMachine.fileFacts(fd, &stx)
+}
+
+func (m *machine) fileFacts(fd int, stx *unix.Statx_t) (fileFacts, error) {
 	var file fileFacts
 	if stx.Mask&unix.STATX_DIOALIGN != 0 {
 		file.alignKnown = true
@@ -72,13 +75,7 @@ func readFileFacts(fd int) (fileFacts, error) {
 	}
 	file.device, file.attributes = unix.Mkdev(stx.Dev_major, stx.Dev_minor), stx.Attributes
 
-	var fs unix.Statfs_t
-	if err := unix.Fstatfs(fd, &fs); err != nil {
-		file.fileSystem = "unknown" // a network or FUSE server may refuse, and still serve reads
-		return file, nil
-	}
-	file.fileSystem = cmp.Or(fileSystemNames[uint32(fs.Type)], fmt.Sprintf("type %#x", uint32(fs.Type)))
-	file.blockSize = fs.Bsize
+	file.fileSystem, file.blockSize = m.fileSystemOf(fd, file.device)
 	switch file.fileSystem {
 	case "xfs":
 		var err error
@@ -92,6 +89,27 @@ func readFileFacts(fd int) (fileFacts, error) {
 		}
 	}
 	return file, nil
+}
+
+type fileSystem struct {
+	name      string
+	blockSize int64
+}
+
+func (m *machine) fileSystemOf(fd int, device uint64) (name string, blockSize int64) {
+	moment := m.now()
+	if known, ok := moment.fileSystems.Load(device); ok {
+		return known.(fileSystem).name, known.(fileSystem).blockSize
+	}
+	var fs unix.Statfs_t
+	if err := unix.Fstatfs(fd, &fs); err != nil {
+		return "unknown", 0 // a network or FUSE server may refuse, and still serve reads
+	}
+	if name = fileSystemNames[uint32(fs.Type)]; name == "" {
+		name = fmt.Sprintf("type %#x", uint32(fs.Type))
+	}
+	moment.fileSystems.Store(device, fileSystem{name, fs.Bsize})
+	return name, fs.Bsize
 }
 
 func (f fileFacts) source() source { return source{f.device, f.btrfsID} }

@@ -39,7 +39,7 @@ const (
 func (v *Volume) Locate(f *os.File, offset, length int64, unwritten bool) ([]Sample, error) {
 	var samples []Sample
 	err := withDescriptor(f, func(fd int) (err error) {
-		samples, err = v.locate(fd, offset, length, unwritten)
+		samples, err = v.LocateFD(fd, offset, length, unwritten)
 		return err
 	})
 	if err != nil {
@@ -48,7 +48,8 @@ func (v *Volume) Locate(f *os.File, offset, length int64, unwritten bool) ([]Sam
 	return samples, nil
 }
 
-func (v *Volume) locate(fd int, offset, length int64, unwritten bool) ([]Sample, error) {
+// LocateFD is Locate for a bare descriptor.
+func (v *Volume) LocateFD(fd int, offset, length int64, unwritten bool) ([]Sample, error) {
 	switch {
 	case v.Obstacle != nil:
 		return nil, v.Obstacle

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/peerlane/peerlane/internal/sys"
@@ -16,17 +17,34 @@ import (
 type machine struct {
 	root            string
 	listConnections func() ([]sys.RDMAConnection, error)
-	// countLifetime spares a program that opens many files most readings of the count of uevents.
-	countLifetime time.Duration
+	moment          atomic.Pointer[moment]
 
-	mu      sync.Mutex
-	events  string    // the kernel's count of uevents when stacks was emptied
-	since   time.Time // and the time
-	counted time.Time // when the count was last read
-	stacks  map[source]Volume
+	mu     sync.Mutex
+	events string    // the kernel's count of uevents when stacks was emptied
+	since  time.Time // and the time
+	stacks map[source]Volume
 }
 
-var thisMachine = &machine{root: "/", listConnections: sys.RDMAConnections, countLifetime: 2 * time.Millisecond}
+var thisMachine = &machine{root: "/", listConnections: sys.RDMAConnections}
+
+// A moment remembers answers for too short a time to unmount a file system and
+// mount another. That spares a program that opens many files most of the asking.
+type moment struct {
+	began       time.Time
+	fileSystems sync.Map // device → fileSystem
+	volumes     sync.Map // fileFacts → *Volume
+}
+
+const momentLength = 2 * time.Millisecond
+
+func (m *machine) now() *moment {
+	latest := m.moment.Load()
+	if latest == nil || time.Since(latest.began) > momentLength {
+		latest = &moment{began: time.Now()}
+		m.moment.Store(latest)
+	}
+	return latest
+}
 
 // A source names the top of a stack.
 type source struct {
@@ -47,11 +65,9 @@ const stackLifetime = time.Second
 func (m *machine) stack(top source) Volume {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if now := time.Now(); now.Sub(m.counted) >= m.countLifetime {
-		events := attribute(m.path("sys/kernel"), "uevent_seqnum")
-		if m.counted = now; events == "" || events != m.events || now.Sub(m.since) > stackLifetime {
-			m.events, m.since, m.stacks = events, now, map[source]Volume{}
-		}
+	events := attribute(m.path("sys/kernel"), "uevent_seqnum")
+	if events == "" || events != m.events || time.Since(m.since) > stackLifetime {
+		m.events, m.since, m.stacks = events, time.Now(), map[source]Volume{}
 	}
 	v, ok := m.stacks[top]
 	if !ok {

@@ -77,6 +77,22 @@ func Inspect(f *os.File) (*Volume, error) {
 	return thisMachine.volume(file), nil
 }
 
+// InspectFD is Inspect for a descriptor whose statx, with STATX_DIOALIGN, is at hand.
+// Its answer may be 2 ms old, is shared with other callers, and must not be changed.
+func InspectFD(fd int, stat *unix.Statx_t) (*Volume, error) {
+	file, err := thisMachine.fileFacts(fd, stat)
+	if err != nil {
+		return nil, err
+	}
+	volumes := &thisMachine.now().volumes
+	v, ok := volumes.Load(file)
+	if !ok {
+		v = thisMachine.volume(file)
+		volumes.Store(file, v)
+	}
+	return v.(*Volume), nil
+}
+
 // volume joins what is particular to a file with what its whole device shares.
 func (m *machine) volume(file fileFacts) *Volume {
 	v := m.stack(file.source())

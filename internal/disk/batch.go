@@ -120,7 +120,7 @@ func (e *Engine) Transfer(ctx context.Context, write bool, q Request) (end compl
 	if q.File == nil || q.File.engine != e {
 		return completion.Completion{Err: e.check(&q, write)}
 	}
-	if !write && e.readWarm(ctx, &q, &end) {
+	if !write && e.readShort(ctx, &q, &end) {
 		return end
 	}
 	b, err := q.File.shelf.take(e)

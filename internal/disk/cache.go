@@ -1,8 +1,6 @@
 package disk
 
 import (
-	"context"
-	"io"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -10,9 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/peerlane/peerlane/dmaplan"
-	"github.com/peerlane/peerlane/internal/completion"
 	"github.com/peerlane/peerlane/internal/sys"
-	"github.com/peerlane/peerlane/internal/uring"
 )
 
 // On the routes that pass through host memory anyway, bytes that are in the page
@@ -42,6 +38,12 @@ func (f *File) setCache(flags int, size int64) {
 	f.cache.pages.Describe(f.main.FD, size, f.Volume.FileSystem == "overlay")
 }
 
+// mayUseCache is false for a private file, in which reading through the cache could
+// make folios larger than its grain.
+func (f *File) mayUseCache(q *Request) bool {
+	return f.cache.usable && !q.BypassCache && !f.draft.isPrivate()
+}
+
 // cacheReader opens the descriptor when it is first wanted, so that cold files cost only one.
 func (f *File) cacheReader() *descriptor {
 	f.cache.opening.Do(func() {
@@ -57,11 +59,11 @@ func (f *File) cacheReader() *descriptor {
 }
 
 func (f *File) openReader() *descriptor {
-	stat, flags, err := examine(f.main.FD)
+	stat, flags, err := describe(f.main.FD)
 	if err != nil {
 		return nil
 	}
-	d, err := borrow(f.main.FD, f.Name, &stat, flags&^unix.O_DIRECT, false)
+	d, err := borrow(f.main.FD, &stat, flags&^unix.O_DIRECT, false)
 	if err != nil {
 		return nil
 	}
@@ -113,49 +115,4 @@ func (f *File) probe(s span) probe {
 		f.cache.warm.Store(p.warm)
 	}
 	return p
-}
-
-// readWarm serves a small read of a warm file into host memory with one system
-// call, which is a fraction of what a queue would cost. If it reports false,
-// nothing has happened.
-func (e *Engine) readWarm(ctx context.Context, q *Request, end *completion.Completion) bool {
-	f := q.File
-	if !f.cache.warm.Load() || q.Length == 0 || q.Length >= uring.ParallelCopy || q.BypassCache || e.Policy.OnlyPeer ||
-		q.Order == InStream || q.Stream != 0 || len(q.Extents) > 0 || e.check(q, false) != nil || ctx.Err() != nil || f.acquire() != nil {
-		return false
-	}
-	defer f.release()
-	start := completion.Now()
-	address, backing := q.Buffer.PlainHost(q.BufferOffset)
-	if backing == nil {
-		return false
-	}
-	defer backing.Release()
-
-	flags := unix.RWF_NOWAIT
-	if f.cache.inMemory {
-		flags = 0
-	}
-	fd := f.cache.reader.FD
-	cached, errno := sys.Pread(fd, address, q.Length, q.FileOffset, flags)
-	if errno != 0 && errno != unix.EAGAIN {
-		return false
-	}
-	done := cached
-	if cached < q.Length {
-		// Linux has begun to fetch the rest, if the file has it. A direct read would fetch it again.
-		op := uring.Op{File: f.cache.reader.File, Offset: q.FileOffset + cached}
-		op.AddMemory(address+uintptr(cached), q.Length-cached)
-		if err := op.Run(); err == io.ErrUnexpectedEOF {
-			end.Err = io.EOF
-		} else {
-			end.Err = f.wrap("read", err)
-		}
-		if done += op.Done; op.Done > 0 {
-			f.cache.warm.Store(false)
-		}
-	}
-	end.Tally.Bytes[dmaplan.Host], end.Tally.Cached, end.Latency = done, cached, completion.Now()-start
-	f.shelf.record(end)
-	return true
 }

@@ -2,6 +2,7 @@ package disk
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"slices"
 	"strconv"
@@ -16,8 +17,8 @@ import (
 // descriptor is one way into a file.
 type descriptor struct {
 	uring.File
-	file  *os.File
-	close func() error
+	// owner closes it, if it came as an os.File.
+	owner io.Closer
 
 	// A borrowed descriptor was made from a caller's. A shared one is a duplicate,
 	// whose flags and position are the caller's too.
@@ -28,9 +29,18 @@ type descriptor struct {
 
 type inode struct{ device, number uint64 }
 
-func newDescriptor(file *os.File, close func() error) *descriptor {
-	return &descriptor{File: uring.File{FD: int(file.Fd()), Align: 1}, file: file, close: close}
+func newDescriptor(fd int, owner io.Closer) *descriptor {
+	return &descriptor{File: uring.File{FD: fd, Align: 1}, owner: owner}
 }
+
+func (d *descriptor) close() error {
+	if d.owner != nil {
+		return d.owner.Close()
+	}
+	return unix.Close(d.FD)
+}
+
+func inodeIn(s *unix.Statx_t) inode { return inode{unix.Mkdev(s.Dev_major, s.Dev_minor), s.Ino} }
 
 // Closing any descriptor of a file drops all of the process's classic fcntl locks
 // on it. So a borrowed one is kept open if the file may have a lock, until the process
@@ -51,12 +61,12 @@ type keptFile struct {
 }
 
 // borrow opens a descriptor's file again with some flags, or with shared, duplicates it.
-func borrow(fd int, name string, stat *unix.Stat_t, flags int, shared bool) (*descriptor, error) {
+func borrow(fd int, stat *unix.Statx_t, flags int, shared bool) (*descriptor, error) {
 	if !shared {
 		flags &= unix.O_ACCMODE | unix.O_DIRECT | unix.O_SYNC | unix.O_DSYNC | unix.O_APPEND
 	}
-	id := inode{stat.Dev, stat.Ino}
-	file := takeKept(id, func(k *descriptor) bool {
+	id := inodeIn(stat)
+	own := takeKept(id, func(k *descriptor) bool {
 		if !k.shared {
 			return !shared && k.flags == flags
 		}
@@ -64,8 +74,7 @@ func borrow(fd int, name string, stat *unix.Stat_t, flags int, shared bool) (*de
 		now, err := unix.FcntlInt(uintptr(k.FD), unix.F_GETFL, 0)
 		return shared && k.source == fd && err == nil && now == flags
 	})
-	if file == nil {
-		var own int
+	if own < 0 {
 		var err error
 		if shared {
 			own, err = unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
@@ -75,14 +84,13 @@ func borrow(fd int, name string, stat *unix.Stat_t, flags int, shared bool) (*de
 		if err != nil {
 			return nil, err
 		}
-		file = os.NewFile(uintptr(own), name)
 	}
-	d := newDescriptor(file, file.Close)
+	d := newDescriptor(own, nil)
 	d.borrowed, d.shared, d.inode, d.flags, d.source = true, shared, id, flags, fd
 	return d, nil
 }
 
-func takeKept(id inode, suits func(*descriptor) bool) *os.File {
+func takeKept(id inode, suits func(*descriptor) bool) (fd int) {
 	kept.Lock()
 	defer kept.Unlock()
 	f := kept.files[id]
@@ -92,10 +100,10 @@ func takeKept(id inode, suits func(*descriptor) bool) *os.File {
 			if !k.shared {
 				_, _ = unix.FcntlInt(uintptr(k.FD), unix.F_SETFL, k.flags) // its last user may have added O_DIRECT
 			}
-			return k.file
+			return k.FD
 		}
 	}
-	return nil
+	return -1
 }
 
 // firstLock returns a lock on the file. Asked in this way, Linux names the process's own classic locks too.
@@ -180,5 +188,5 @@ func findOthers(lone map[inode]*keptFile, ours map[int]bool) error {
 func inodeOf(fd int) inode {
 	var s unix.Statx_t
 	_ = unix.Statx(fd, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &s)
-	return inode{unix.Mkdev(s.Dev_major, s.Dev_minor), s.Ino}
+	return inodeIn(&s)
 }

@@ -3,10 +3,13 @@ package disk
 import (
 	"cmp"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"sync"
 	"sync/atomic"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/peerlane/peerlane/internal/pending"
 )
@@ -29,7 +32,7 @@ func (e *Engine) Create(path string, perm fs.FileMode) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	return e.newDraft(p.File, p.Close, &draft{file: p}, p.Unnamed())
+	return e.newDraft(p.File, p, &draft{file: p}, p.Unnamed())
 }
 
 // CreateTemp makes a file on a directory's file system that never has a name.
@@ -38,12 +41,12 @@ func (e *Engine) CreateTemp(dir string) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	return e.newDraft(file, file.Close, &draft{}, true)
+	return e.newDraft(file, file, &draft{}, true)
 }
 
-func (e *Engine) newDraft(file *os.File, close func() error, d *draft, unnamed bool) (*File, error) {
+func (e *Engine) newDraft(file *os.File, owner io.Closer, d *draft, unnamed bool) (*File, error) {
 	return e.newFile(file.Name(), func(f *File) (err error) {
-		first := f.hold(newDescriptor(file, close))
+		first := f.hold(newDescriptor(int(file.Fd()), owner))
 		// Opening it again, for direct I/O, takes the owner's right to read and write.
 		if info, failure := file.Stat(); failure == nil && info.Mode()&0o600 != 0o600 && file.Chmod(info.Mode()|0o600) == nil {
 			defer func() {
@@ -52,7 +55,7 @@ func (e *Engine) newDraft(file *os.File, close func() error, d *draft, unnamed b
 				}
 			}()
 		}
-		if err := f.openOn(first); err != nil {
+		if err := f.openOn(first, unix.O_RDWR); err != nil {
 			return err
 		}
 		f.draft = d

@@ -13,7 +13,7 @@
 //   - bounce.go: a chunk that cannot go in place passes through a slab of a pool.
 //
 // Writes have further rules, in write.go, append.go and growth.go. cache.go reads
-// what is in the page cache, scatter.go splits requests with extents, and retry.go
+// what is in the page cache, short.go spares small reads their queue, scatter.go splits requests with extents, and retry.go
 // takes failed chunks apart. A transfer that is part of a caller's stream leaves
 // after admit.go for stream.go and stage.go, which submit its parts when their time comes.
 //

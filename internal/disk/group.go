@@ -96,8 +96,7 @@ func (g *group) begin(o origin, requests []*request) (err error) {
 		why.StepDown, why.Remark, why.Ragged, g.unaligned.Best = g.backing.Gap, f.remark, g.write, dmaplan.Staged
 		firstHole = f.firstHole()
 	} else {
-		// Reading a private file through the cache could make folios larger than its grain.
-		g.probe.wanted = !g.write && f.cache.usable && !requests[0].BypassCache && !f.draft.isPrivate()
+		g.probe.wanted = !g.write && f.mayUseCache(&requests[0].Request)
 	}
 	for _, r := range requests {
 		r.result.Tally = why

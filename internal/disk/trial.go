@@ -32,7 +32,7 @@ func (t *trial) end() {
 // readRange proves the drives under a range of the user's file.
 func (t *trial) readRange(r span) error {
 	f := t.paths.file
-	samples, err := f.Volume.Locate(f.main.file, r.from, r.to-r.from, false)
+	samples, err := f.Volume.LocateFD(f.main.FD, r.from, r.to-r.from, false)
 	for i := 0; err == nil && i < len(samples); i++ {
 		drive := samples[i].Drive
 		err = t.decide(t.paths.proofs[drive], route.ToGPU, samples[i], "a test read from "+f.Volume.Drives[drive].Name+" into")

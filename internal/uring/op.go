@@ -80,6 +80,15 @@ func (op *Op) Run() error {
 	return op.Err
 }
 
+// RunOn is Run for an op with one piece of memory, and allocates nothing.
+func (op *Op) RunOn(address uintptr, length int64) error {
+	vector := [1]sys.Iovec{{Base: address, Length: uintptr(length)}}
+	own := Op{File: op.File, Offset: op.Offset, Write: op.Write, vectors: vector[:], length: length}
+	op.Err = own.Run()
+	op.Done = own.Done
+	return op.Err
+}
+
 // call makes one blocking attempt at what is left of the op.
 func (op *Op) call() int64 {
 	number := uintptr(unix.SYS_PREADV)

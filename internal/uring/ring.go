@@ -15,6 +15,9 @@ import (
 
 const (
 	wakeTag = ^uint64(0)
+	// submitEvery sets the drive to work while further ops are planned. Given all
+	// at once, a drive ends them all at once, and then idles.
+	submitEvery = 4
 	// ParallelCopy is the size from which reads of cached data, which are copies
 	// by the CPU, go to the kernel's workers, so that several cores copy.
 	ParallelCopy = 256 << 10
@@ -38,10 +41,11 @@ type ring struct {
 	cqes []sys.UringCQE
 	tail uint32
 
-	ops   []*Op // by user data
-	free  []uint32
-	armed bool // a poll of event is in the ring
-	quick int  // rises while lone ops are quick, and falls while they are slow
+	ops        []*Op // by user data
+	free       []uint32
+	unsendable []*Op // failed, and not yet collected
+	armed      bool  // a poll of event is in the ring
+	quick      int   // rises while lone ops are quick, and falls while they are slow
 
 	hasTable bool
 	fixed    [tableSize]atomic.Int32
@@ -121,7 +125,9 @@ func (r *ring) push(op *Op) {
 	tag := r.free[len(r.free)-1]
 	r.free = r.free[:len(r.free)-1]
 	r.ops[tag] = op
-	r.prepare(op, uint64(tag))
+	if r.prepare(op, uint64(tag)); r.tail-r.sqHead.Load() >= submitEvery {
+		r.unsendable = r.enter(r.unsendable, false)
+	}
 }
 
 // prepare queues an attempt at what is left of the op.
@@ -148,7 +154,8 @@ func (r *ring) prepare(op *Op, tag uint64) {
 }
 
 func (r *ring) collect(over []*Op, wait bool) []*Op {
-	wait = wait && r.cqHead.Load() == r.cqTail.Load()
+	wait = wait && r.cqHead.Load() == r.cqTail.Load() && len(r.unsendable) == 0
+	over, r.unsendable = append(over, r.unsendable...), r.unsendable[:0]
 	if wait && len(r.ops)-len(r.free) == 1 && r.tail-r.sqHead.Load() == 1 {
 		over = r.awaitLone(over)
 	} else {
