@@ -26,13 +26,13 @@ while read -r dir; do
 	if [ "$dir" = tests/e2e/postgres ]; then
 		# A server and a filled cluster are too large to carry unasked.
 		if [ ! -d build/postgres ]; then
-			echo "make build/postgres was not run before make gpu-check-bundle" >"$out/$dir/not-run"
+			echo "make build/postgres was not run before make gpu-check-dir" >"$out/$dir/not-run"
 			continue
 		fi
 		cp -a build/postgres "$out/build"
 	elif [ "$dir" = tests/gpucheck/kernel ]; then
 		if [ -z "${2:-}" ]; then
-			echo "make gpu-check-bundle had neither NVCC nor micromamba to fetch one" >"$out/$dir/not-run"
+			echo "make gpu-check-dir had neither NVCC nor micromamba to fetch one" >"$out/$dir/not-run"
 			continue
 		fi
 		cp -a --parents build/ring/gpu "$out"
@@ -53,3 +53,5 @@ size=$(stat -c %s "$work/archive")
 echo "$archive: $((size >> 20)) MiB, of at most $((limit >> 20))"
 [ "$size" -le "$limit" ] || { echo "$archive would be too large to carry" >&2 && exit 1; }
 mv "$work/archive" "$archive"
+rm -rf "${archive%.tar.xz}"
+mv "$out" "${archive%.tar.xz}"
