@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -56,6 +57,20 @@ func TestAStreamThatCannotHoldATransferRefusesIt(t *testing.T) {
 			})
 			must(m.Read(t.Context(), q))
 		})
+	}
+}
+
+func TestAFileCanBePublishedOnceItsStreamHasBeenSynchronised(t *testing.T) {
+	standin.Set(t, standin.CopyDelayUS, 0)
+	m, stream, q, _ := streamRead(t)
+	batch, path := must(m.NewBatch(nil)), filepath.Join(t.TempDir(), "saved")
+	for range 50 {
+		q.File, q.Length = must(m.Create(path, 0o600)), 100
+		batch.Write(t.Context(), []peerlane.Request{q})
+		stream.Synchronize()
+		if err := errors.Join(q.File.Publish(), q.File.Close()); err != nil {
+			t.Fatal(err)
+		}
 	}
 }
 

@@ -310,10 +310,11 @@ enum peerlane_op {
  * the earlier work of the request's stream or, if that is NULL, of the buffer's context.
  *
  * IN_STREAM makes the transfer a part of its stream, like a kernel; NULL is the
- * legacy default stream. Submitting does not wait. The transfer starts after the
- * stream's earlier work, and later work waits for it. The stream goes on even if
- * it fails, is cancelled or meets the end of the file; bytes of the range that the
- * result does not count are then undefined. It completes only once the stream has reached it.
+ * legacy default stream. Submitting waits only for a first proof, or for room in a pool
+ * that other streams have filled. The transfer starts after the stream's earlier work,
+ * and later work waits for it. The stream goes on even if it fails, is cancelled or meets
+ * the end of the file; bytes of the range that the result does not count are then
+ * undefined. It completes only once the stream has reached it.
  */
 #define PEERLANE_IN_STREAM 0x1u
 #define PEERLANE_UNORDERED 0x2u    /* wait for nothing: no GPU work touches the range */

@@ -41,6 +41,8 @@ func FindStream(d *Device, owner, handle uintptr) (CallersStream, error) {
 	found := C.pl_stream_find(context, C.uintptr_t(handle))
 	if found.result == C.PL_CUDA_ERROR_NOT_SUPPORTED {
 		return CallersStream{}, fmt.Errorf("%w: a transfer in a stream needs a driver for CUDA 12 or later", errors.ErrUnsupported)
+	} else if found.result == C.PL_CUDA_ERROR_INVALID_CONTEXT && context == 0 && IsDefaultStream(handle) {
+		return CallersStream{}, fmt.Errorf("%w: the default stream of host memory is that of the thread's CUDA context, and it has none; name a stream", fs.ErrInvalid)
 	} else if found.capturing {
 		return CallersStream{}, fmt.Errorf("%w: the stream is being captured, and a graph cannot hold a transfer", fs.ErrInvalid)
 	}

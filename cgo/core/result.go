@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"strings"
 	"sync"
 	"syscall"
 	"unsafe"
@@ -60,6 +61,7 @@ func withErrno(status C.int32_t) (_, errno C.int32_t) {
 }
 
 func putText(to []C.char, text string) {
+	text = strings.ReplaceAll(text, "\n", "; ") // as between joined errors
 	C.pl_copy_text(&to[0], C.size_t(len(to)), (*C.char)(unsafe.Pointer(unsafe.StringData(text))), C.size_t(len(text)))
 }
 

@@ -34,8 +34,8 @@ func (r *resolver) resolve(from *C.struct_peerlane_request, to *peerlane.Request
 		return fmt.Errorf("%w: the flags %#x are unknown, or exclude each other", peerlane.ErrInvalid, from.flags)
 	}
 	extents := C.uintptr_t(*asNumber(&from.extents))
-	if from.extent_count > C.PEERLANE_MAX_EXTENTS || (extents == 0) != (from.extent_count == 0) {
-		return fmt.Errorf("%w: %d extents at %#x; the limit is %d", peerlane.ErrInvalid, from.extent_count, extents, C.PEERLANE_MAX_EXTENTS)
+	if from.extent_count > C.PEERLANE_MAX_EXTENTS || extents == 0 && from.extent_count > 0 {
+		return fmt.Errorf("%w: %d extents are more than %d, or their array is NULL", peerlane.ErrInvalid, from.extent_count, C.PEERLANE_MAX_EXTENTS)
 	}
 	if r.file.owner == nil || r.fileHandle != from.file {
 		if r.file, err = files.lookUp(from.file); err != nil {

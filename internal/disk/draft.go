@@ -8,6 +8,7 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -21,6 +22,8 @@ type draft struct {
 	// private is set while no other program can open the file.
 	private atomic.Bool
 	writes  atomic.Int64 // under way
+	// ending counts those of them that their stream has gone past. They need nothing more.
+	ending  atomic.Int64
 	failure atomic.Pointer[error]
 
 	publishing sync.Mutex
@@ -86,7 +89,16 @@ func (d *draft) spoil(err error) {
 	}
 }
 
+func (d *draft) countEnding(change int64) {
+	if d != nil {
+		d.ending.Add(change)
+	}
+}
+
 func (d *draft) checkWhole() error {
+	for d.ending.Load() > 0 {
+		time.Sleep(50 * time.Microsecond)
+	}
 	switch {
 	case d.file.Published():
 		return fmt.Errorf("%w: it has been published already", fs.ErrInvalid)

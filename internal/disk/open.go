@@ -25,11 +25,20 @@ func (e *Engine) Open(path string, flag int, perm fs.FileMode) (*File, error) {
 		if err == unix.EWOULDBLOCK {
 			fd, err = sys.Open(path, flag, perm) // somebody has a lease to give up
 		}
-		if err != nil {
+		if err == unix.ENXIO && isPipe(path) {
+			return errNotAFile
+		} else if err != nil {
 			return err
 		}
 		return f.openOn(f.hold(newDescriptor(fd, nil)), flags)
 	})
+}
+
+var errNotAFile = fmt.Errorf("%w: not a regular file or block device", fs.ErrInvalid)
+
+func isPipe(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode()&fs.ModeNamedPipe != 0
 }
 
 // Adopt makes a File for what a descriptor refers to. That stays the caller's.
@@ -84,7 +93,7 @@ func examine(fd, flags int) (stat unix.Statx_t, err error) {
 	case kind == unix.S_IFDIR:
 		err = unix.EISDIR
 	case kind != unix.S_IFREG && kind != unix.S_IFBLK:
-		err = fmt.Errorf("%w: not a regular file or block device", fs.ErrInvalid)
+		err = errNotAFile
 	case flags&unix.O_PATH != 0:
 		err = unix.EBADF
 	}

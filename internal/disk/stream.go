@@ -40,6 +40,7 @@ type streamCall struct {
 	// Stage i has the gate first+i. One more may follow a read's last copies.
 	first, last uint64
 
+	ending   []*draft
 	watch    *gpu.Watch
 	launched chan struct{}
 	failure  atomic.Pointer[error] // it could not all be put in the stream
@@ -286,7 +287,13 @@ func (q *streamQueue) run(s *streamCall) error {
 		if s.write && s.overlapped && gate < s.last {
 			q.gates.Open(gate)
 		}
-		q.runStage(s, &s.stages[i])
+		if q.runStage(s, &s.stages[i]); s.write && gate == s.last {
+			// A caller who has synchronised the stream may publish.
+			for _, r := range s.requests {
+				r.File.draft.countEnding(+1)
+				s.ending = append(s.ending, r.File.draft)
+			}
+		}
 		q.gates.Open(gate)
 	}
 	q.gates.Open(s.last)
@@ -324,7 +331,11 @@ func (s *streamCall) end(err error) {
 	b := s.caller
 	b.mutex.Lock()
 	defer b.mutex.Unlock()
-	if b.post(s.requests) {
+	posted := b.post(s.requests)
+	for _, d := range s.ending {
+		d.countEnding(-1)
+	}
+	if posted {
 		if b.collecting != nil {
 			b.collecting.Wake()
 		}

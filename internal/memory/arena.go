@@ -81,8 +81,10 @@ func (st *store) take(ctx context.Context, length int64) (*lease, error) {
 	// few pins. The extra block keeps the buffer in a window where the BAR's
 	// addresses are misaligned. When memory is short, most is left to others.
 	least := dmaplan.Up(length, sys.BlockSize)
-	size := min(max(held, least+sys.BlockSize), largestArena, st.site.Device.FreeMemory()/2)
-	size = max(size&^(sys.BlockSize-1), least)
+	room := st.site.Device.FreeMemory() / 2 &^ (sys.BlockSize - 1)
+	// It ends with the last buffer of this length that fits, since more are likely to follow.
+	size := dmaplan.Up(min(held, largestArena, room)/length*length, sys.BlockSize)
+	size = max(size, min(least+sys.BlockSize, room), least)
 	l, err := st.grow(ctx, size, length)
 	if errors.Is(err, gpu.ErrOutOfMemory) {
 		// That waited for the buffers that were being freed.

@@ -29,6 +29,8 @@ CASE(host_extents_and_the_cache)
 	FAILS(peerlane_read(&request, NULL), INVALID);
 	request.flags = 0, request.extent_count = PEERLANE_MAX_EXTENTS + 1;
 	FAILS(peerlane_read(&request, NULL), INVALID);
+	request.extent_count = 0;
+	OK(peerlane_read(&request, NULL));
 	request.extent_count = 1, request.extents = NULL;
 	FAILS(peerlane_read(&request, NULL), INVALID);
 	request.extents = mmap(NULL, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
