@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -12,6 +13,9 @@ import (
 	"github.com/peerlane/peerlane/internal/sys"
 	"github.com/peerlane/peerlane/internal/uring"
 )
+
+// slowHit, and a copy at 2 GB/s, is more than a read from the page cache takes.
+const slowHit = 15 * time.Microsecond
 
 // readShort is the short way for a small, single read into plain host memory. It has
 // no route to choose, nothing to wait for and nothing to overlap, so a queue would only
@@ -37,14 +41,14 @@ func (e *Engine) readShort(ctx context.Context, q *Request, end *completion.Comp
 	defer f.release()
 
 	start, mayBeCached := completion.Now(), f.mayUseCache(q)
-	if mayBeCached && f.cache.warm.Load() {
-		if !f.readWarm(q.Range, address, end) {
-			return false
-		}
-	} else if !f.readCold(q.Range, address, mayBeCached, end) {
+	warm := mayBeCached && f.cache.warm.Load()
+	if warm && !f.readWarm(q.Range, address, end) || !warm && !f.readCold(q.Range, address, mayBeCached, end) {
 		return false
 	}
-	end.Latency = completion.Now() - start
+	// A virtual drive can answer before Linux looks again, so that a miss passes for a hit.
+	if end.Latency = completion.Now() - start; warm && !f.cache.inMemory && end.Latency > slowHit+time.Duration(q.Length/2) {
+		f.cache.warm.Store(false)
+	}
 	f.shelf.record(end)
 	return true
 }
