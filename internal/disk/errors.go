@@ -34,6 +34,10 @@ func (f *File) wrap(op string, err error) error {
 	if _, named := err.(*fs.PathError); named || err == nil || err == io.EOF {
 		return err
 	}
+	// A direct read first writes out what is cached, which a failed ext4 refuses.
+	if op == "read" && err == unix.EROFS {
+		err = fmt.Errorf("%w: the file system has failed, and is now a %w", unix.EIO, err)
+	}
 	return &fs.PathError{Op: op, Path: f.Name, Err: f.explain(err)}
 }
 

@@ -162,17 +162,27 @@ func (f *File) Publish() error {
 }
 
 func (f *File) syncName() error {
-	// Without a journal, syncing the directory leaves the file's own count of names at zero.
+	// The file's count of names has changed too.
 	if err := f.Sync(); err != nil {
 		return err
 	}
-	directory, err := os.Open(filepath.Dir(f.path))
-	if err != nil {
-		// It may be writable and not readable. Its file system can still be flushed.
-		return os.NewSyscallError("syncfs", unix.Syncfs(int(f.Fd())))
+	// The directory may be writable and not readable. Its file system can still be flushed.
+	if directory, err := os.Open(filepath.Dir(f.path)); err == nil {
+		defer directory.Close()
+		if !f.lacksJournal() {
+			return directory.Sync()
+		}
 	}
-	defer directory.Close()
-	return directory.Sync()
+	return os.NewSyscallError("syncfs", unix.Syncfs(int(f.Fd())))
+}
+
+// lacksJournal finds out such an ext4, on which Linux 6.1 does not write a directory's blocks for fsync.
+func (f *File) lacksJournal() bool {
+	var stat unix.Stat_t
+	_ = unix.Fstat(int(f.Fd()), &stat)
+	device, _ := os.Readlink(fmt.Sprintf("/sys/dev/block/%d:%d", unix.Major(stat.Dev), unix.Minor(stat.Dev)))
+	task, _ := os.ReadFile(filepath.Join("/sys/fs/ext4", filepath.Base(device), "journal_task"))
+	return string(task) == "<none>\n"
 }
 
 func (f *File) link() error {

@@ -250,17 +250,24 @@ func TestRoceReceivesTakeEightSlabsAtATime(t *testing.T) {
 	const count, length = 11, 100
 	m, n, data := manager(t, peerlane.PolicyAuto), manager(t, peerlane.PolicyStaged), promises.Random(7, count*length)
 	receiver := newSide(t, n, staged, make([]byte, slab+len(data)))
-	l, before := newLinks(t, 1, newSide(t, m, onHost, data), receiver)[0], held(t, "mr")
-	var sends []peerlane.Message
-	for at := int64(0); at < count*length; at += length {
-		post(t, l.b, peerlane.Message{Op: peerlane.OpReceive, Region: l.to, Offset: at, Length: slab})
-		sends = append(sends, peerlane.Message{Op: peerlane.OpSend, Region: l.from, Offset: at, Length: length})
-	}
-	if slabs := held(t, "mr") - before; slabs != 8 {
-		t.Errorf("%d slabs are registered", slabs)
-	}
-	succeed(t, l.a, sends...)
-	expectSuccess(t, l.b)
+	sender, full := newSide(t, m, onHost, data), 0
+	// The pool grows in the background, so the first rounds get fewer.
+	rigtest.Await(t, "two rounds with eight slabs", func() bool {
+		l, before := newLinks(t, 1, sender, receiver)[0], held(t, "mr")
+		var sends []peerlane.Message
+		for at := int64(0); at < count*length; at += length {
+			post(t, l.b, peerlane.Message{Op: peerlane.OpReceive, Region: l.to, Offset: at, Length: slab})
+			sends = append(sends, peerlane.Message{Op: peerlane.OpSend, Region: l.from, Offset: at, Length: length})
+		}
+		if slabs := held(t, "mr") - before; slabs > 8 {
+			t.Fatalf("%d slabs are registered", slabs)
+		} else if slabs == 8 {
+			full++
+		}
+		succeed(t, l.a, sends...)
+		expectSuccess(t, l.b)
+		return full == 2
+	})
 	expectContents(t, receiver.buffer, data)
 }
 
