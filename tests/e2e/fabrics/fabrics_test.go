@@ -126,14 +126,19 @@ func TestPairRemoteDrive(t *testing.T) {
 }
 
 // The first write fits in its command's message. The target fetches the second.
+// Only a created file takes such small ones directly.
 func checkWrites(t *testing.T, dir string) {
 	m := promises.NewManager(t, peerlane.PolicyP2P)
 	for _, size := range []int64{4096, 1 << 20} {
 		data := promises.Random(3, size)
-		q := peerlane.Request{File: promises.NewFile(t, m, dir, nil), Buffer: must(m.Alloc(t.Context(), 0, size)), Length: size}
+		q := peerlane.Request{File: must(m.Create(dir+"/written", 0o600)), Buffer: must(m.Alloc(t.Context(), 0, size)), Length: size}
+		defer os.Remove(q.File.Name())
 		must(q.Buffer.WriteAt(data, 0))
 		if result := must(m.Write(t.Context(), q)); result.Routes.Direct != size {
 			t.Errorf("writing %d bytes: %+v", size, result.Routes)
+		}
+		if err := q.File.Publish(); err != nil {
+			t.Fatal(err)
 		}
 		promises.Same(t, "the file", must(os.ReadFile(q.File.Name())), data)
 	}
