@@ -68,7 +68,7 @@ func (f *File) readWarm(r dmaplan.Range, address uintptr, end *completion.Comple
 	}
 	// Linux has begun to fetch the rest, if the file has it. A direct read would fetch it again.
 	op := uring.Op{File: f.cache.reader.File, Offset: r.FileOffset + cached}
-	if end.Err = f.wrap("read", op.RunOn(address+uintptr(cached), r.Length-cached)); op.Err == io.ErrUnexpectedEOF {
+	if end.Err = f.wrap("read", op.ReadInto(address+uintptr(cached), r.Length-cached)); op.Err == io.ErrUnexpectedEOF {
 		end.Err = io.EOF
 	}
 	if end.Tally.Bytes[dmaplan.Host] += op.Done; op.Done > 0 {
@@ -88,7 +88,7 @@ func (f *File) readCold(r dmaplan.Range, address uintptr, mayBeCached bool, end 
 		return false
 	}
 	op := uring.Op{File: f.main.File, Offset: r.FileOffset}
-	end.Err = f.wrap("read", op.RunOn(address, r.Length))
+	end.Err = f.wrap("read", op.ReadInto(address, r.Length))
 	end.Tally.Bytes[dmaplan.Host] = op.Done
 	return true
 }

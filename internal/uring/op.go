@@ -80,13 +80,14 @@ func (op *Op) Run() error {
 	return op.Err
 }
 
-// RunOn is Run for an op with one piece of memory, and allocates nothing.
-func (op *Op) RunOn(address uintptr, length int64) error {
-	vector := [1]sys.Iovec{{Base: address, Length: uintptr(length)}}
-	own := Op{File: op.File, Offset: op.Offset, Write: op.Write, vectors: vector[:], length: length}
-	op.Err = own.Run()
-	op.Done = own.Done
-	return op.Err
+// ReadInto is Run for a read that has one piece of memory, given here. It allocates nothing.
+func (op *Op) ReadInto(address uintptr, length int64) error {
+	for op.length = length; ; {
+		n, errno := sys.Pread(op.File.FD, address+uintptr(op.Done), length-op.Done, op.Offset+op.Done, 0)
+		if op.advance(n - int64(errno)) {
+			return op.Err
+		}
+	}
 }
 
 // call makes one blocking attempt at what is left of the op.
@@ -129,7 +130,7 @@ func (op *Op) advance(result int64) (over bool) {
 		}
 		return true
 	}
-	for left := uintptr(result); left > 0; {
+	for left := uintptr(result); left > 0 && op.vectors != nil; {
 		vector := &op.vectors[op.first]
 		n := min(left, vector.Length)
 		vector.Base, vector.Length, left = vector.Base+n, vector.Length-n, left-n
