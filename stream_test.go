@@ -45,19 +45,29 @@ func TestAFailureOfCUDAEndsATransferInAStream(t *testing.T) {
 }
 
 func TestAStreamThatCannotHoldATransferRefusesIt(t *testing.T) {
-	for knob, words := range map[standin.Knob]string{standin.Capturing: "captured", standin.NoHostPins: "needs pinned memory"} {
-		t.Run(string(knob), func(t *testing.T) {
-			m, _, q, _ := streamRead(t)
-			t.Run("refused", func(t *testing.T) {
-				standin.Set(t, knob, true)
-				must(q.Buffer.WriteAt([]byte{0}, 0)) // which fills the pool with what it can get
-				if _, err := m.Read(t.Context(), q); err == nil || !strings.Contains(err.Error(), words) {
-					t.Error(err)
-				}
-			})
-			must(m.Read(t.Context(), q))
-		})
+	refused := func(t *testing.T, m *peerlane.Manager, q peerlane.Request, words string) {
+		if _, err := m.Read(t.Context(), q); err == nil || !strings.Contains(err.Error(), words) {
+			t.Error(err)
+		}
 	}
+	t.Run("captured", func(t *testing.T) {
+		m, stream, q, _ := streamRead(t)
+		end := stream.Capture(standin.CaptureGlobal)
+		refused(t, m, q, "captured")
+		if result, nodes := end(); result != 0 || nodes != 0 {
+			t.Errorf("the capture ended with %v and %d nodes", result, nodes)
+		}
+		must(m.Read(t.Context(), q))
+	})
+	t.Run("no pinned memory", func(t *testing.T) {
+		m, _, q, _ := streamRead(t)
+		t.Run("refused", func(t *testing.T) {
+			standin.Set(t, standin.NoHostPins, true)
+			must(q.Buffer.WriteAt([]byte{0}, 0)) // which fills the pool with what it can get
+			refused(t, m, q, "needs pinned memory")
+		})
+		must(m.Read(t.Context(), q))
+	})
 }
 
 func TestAFileCanBePublishedOnceItsStreamHasBeenSynchronised(t *testing.T) {

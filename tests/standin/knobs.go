@@ -38,7 +38,7 @@ const (
 	NoFlush       Knob = "STANDIN_NO_FLUSH"
 	FlushWaits    Knob = "STANDIN_FLUSH_WAITS"
 	OneQueue      Knob = "STANDIN_ONE_QUEUE"
-	Capturing     Knob = "STANDIN_CAPTURING"
+	NoBufferID    Knob = "STANDIN_NO_BUFFER_ID"
 	NoHostPins    Knob = "STANDIN_NO_HOST_PINS"
 	Coherent      Knob = "STANDIN_COHERENT"
 	WriteOrdering Knob = "STANDIN_WRITE_ORDERING"

@@ -36,8 +36,19 @@ func DefaultStream(t testing.TB, gpu int) Stream {
 func NewStream(t testing.TB, gpu int) Stream {
 	t.Helper()
 	const nonBlocking = 1
+	return newStream(t, gpu, nonBlocking)
+}
+
+// NewBlockingStream creates a stream that takes turns with the legacy default stream.
+func NewBlockingStream(t testing.TB, gpu int) Stream {
+	t.Helper()
+	return newStream(t, gpu, 0)
+}
+
+func newStream(t testing.TB, gpu int, flags uintptr) Stream {
+	t.Helper()
 	s := Stream{t: t, gpu: gpu}
-	on(t, gpu, "cuStreamCreate", uintptr(unsafe.Pointer(&s.Handle)), nonBlocking)
+	on(t, gpu, "cuStreamCreate", uintptr(unsafe.Pointer(&s.Handle)), flags)
 	t.Cleanup(func() {
 		s.Synchronize()
 		on(t, gpu, "cuStreamDestroy_v2", s.Handle)

@@ -13,6 +13,7 @@
 	X(CUDA_ERROR_INVALID_DEVICE, 101)                 \
 	X(CUDA_ERROR_INVALID_CONTEXT, 201)                \
 	X(CUDA_ERROR_INVALID_HANDLE, 400)                 \
+	X(CUDA_ERROR_ILLEGAL_STATE, 401)                  \
 	X(CUDA_ERROR_NOT_FOUND, 500)                      \
 	X(CUDA_ERROR_NOT_READY, 600)                      \
 	X(CUDA_ERROR_ILLEGAL_ADDRESS, 700)                \
@@ -21,6 +22,11 @@
 	X(CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED, 713)     \
 	X(CUDA_ERROR_NOT_PERMITTED, 800)                  \
 	X(CUDA_ERROR_NOT_SUPPORTED, 801)                  \
+	X(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, 900)     \
+	X(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, 901)     \
+	X(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, 906)        \
+	X(CUDA_ERROR_CAPTURED_EVENT, 907)                 \
+	X(CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD, 908)    \
 	X(CUDA_ERROR_UNKNOWN, 999)
 
 #define CONSTANTS(X)                                                        \
@@ -63,6 +69,8 @@
 	X(CU_STREAM_NON_BLOCKING, 1)                                        \
 	X(CU_STREAM_CAPTURE_STATUS_NONE, 0)                                 \
 	X(CU_STREAM_CAPTURE_STATUS_ACTIVE, 1)                               \
+	X(CU_STREAM_CAPTURE_STATUS_INVALIDATED, 2)                          \
+	X(CU_STREAM_CAPTURE_MODE_GLOBAL, 0)                                 \
 	X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)                                \
 	X(CU_MEMCPY_SRC_ACCESS_ORDER_STREAM, 1)                             \
 	X(CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER, 100)                    \
@@ -85,6 +93,8 @@ typedef unsigned long long CUdeviceptr, CUmemGenericAllocationHandle;
 typedef struct CUctx_st *CUcontext;
 typedef struct CUstream_st *CUstream;
 typedef struct CUevent_st *CUevent;
+typedef struct CUgraph_st *CUgraph;
+typedef struct CUgraphNode_st *CUgraphNode;
 typedef void (*CUhostFn)(void *);
 typedef struct { char bytes[16]; } CUuuid;
 typedef struct { unsigned type; int id; } CUmemLocation;

@@ -142,5 +142,6 @@ CUresult cuCtxGetDevice(CUdevice *device)
 CUresult cuCtxSynchronize(void)
 {
 	ENTER_CONTEXT(ctx);
+	TRY(capture_check_context(ctx));
 	return engine_finish_all(ctx);
 }

@@ -51,6 +51,9 @@ static CUresult copy(CUdeviceptr to, enum side to_side, CUdeviceptr from, enum s
 
 	ENTER_CONTEXT(ctx);
 	TRY(stream_resolve(&stream));
+	TRY(capture_check_work(stream));
+	if (!async)
+		TRY(capture_check_unsafe());
 	if (!size)
 		return CUDA_SUCCESS;
 	TRY(classify(to, size, to_side, CU_MEM_ACCESS_FLAGS_PROT_READWRITE, &target));
@@ -81,6 +84,9 @@ static CUresult fill(CUdeviceptr to, unsigned char value, size_t size, CUstream 
 
 	ENTER_CONTEXT(ctx);
 	TRY(stream_resolve(&stream));
+	TRY(capture_check_work(stream));
+	if (!async)
+		TRY(capture_check_unsafe());
 	if (!size)
 		return CUDA_SUCCESS;
 	TRY(classify(to, size, ON_DEVICE, CU_MEM_ACCESS_FLAGS_PROT_READWRITE, &target));

@@ -195,6 +195,10 @@ struct point engine_submit(CUstream stream, struct work work)
 {
 	static struct point latest;
 
+	if (capture_take(stream)) {
+		free(work.staging);
+		return (struct point){ stream, 0 };
+	}
 	engine_mark(stream);
 	if (knobs.one_queue && latest.stream && latest.stream != stream && latest.stream->done < latest.position)
 		append(stream, (struct work){ .kind = WAIT, .after = latest });

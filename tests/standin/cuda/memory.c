@@ -89,6 +89,7 @@ CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size)
 	struct reservation *block;
 
 	ENTER_CONTEXT(ctx);
+	TRY(capture_check_unsafe());
 	REQUIRE(address && size, INVALID_VALUE);
 	block = size <= SMALL ? shared_block(ctx, size) : NULL;
 	if (!block)
@@ -103,6 +104,7 @@ static CUresult map_host(CUcontext ctx, int kind, size_t size, CUdeviceptr *addr
 {
 	void *bytes;
 
+	TRY(capture_check_unsafe());
 	REQUIRE(address && size, INVALID_VALUE);
 	bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	REQUIRE(bytes != MAP_FAILED, OUT_OF_MEMORY);
@@ -139,6 +141,7 @@ CUresult cuMemHostRegister_v2(void *pointer, size_t size, unsigned flags)
 	CUdeviceptr address = (uintptr_t)pointer, skew = address % getpagesize();
 
 	ENTER_CONTEXT(ctx);
+	TRY(capture_check_unsafe());
 	REQUIRE(pointer && size && flags <= 15 && address - device_space.base >= device_space.size, INVALID_VALUE);
 	REQUIRE(!msync((char *)pointer - skew, size + skew, MS_ASYNC), INVALID_VALUE); /* is it all mapped? */
 	REQUIRE(!ranges_overlap(&buffers, address, size), HOST_MEMORY_ALREADY_REGISTERED);
@@ -166,6 +169,7 @@ static CUresult give_back(CUdeviceptr address, unsigned kinds, CUresult unknown)
 	struct buffer *buffer;
 
 	ENTER_CONTEXT(ctx);
+	TRY(capture_check_unsafe());
 	buffer = buffer_at(address);
 	if (buffer && buffer->ctx) {
 		engine_finish_all(buffer->ctx);

@@ -13,7 +13,7 @@ static CUresult describe(const struct buffer *buffer, CUpointer_attribute attrib
 	case CU_POINTER_ATTRIBUTE_CONTEXT: *(CUcontext *)out = buffer->ctx; break;
 	case CU_POINTER_ATTRIBUTE_MEMORY_TYPE: *(unsigned *)out = buffer->id ? type : 0; break;
 	case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS: *(unsigned *)out = buffer->sync_memops; break;
-	case CU_POINTER_ATTRIBUTE_BUFFER_ID: *(unsigned long long *)out = buffer->id; break;
+	case CU_POINTER_ATTRIBUTE_BUFFER_ID: *(unsigned long long *)out = knobs.no_buffer_id ? 0 : buffer->id; break;
 	case CU_POINTER_ATTRIBUTE_IS_MANAGED: *(unsigned *)out = buffer->kind == MANAGED; break;
 	case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: *(int *)out = buffer->gpu; break;
 	case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: *(CUdeviceptr *)out = range.base; break;
@@ -52,6 +52,7 @@ CUresult cuPointerSetAttribute(const void *value, CUpointer_attribute attribute,
 	struct buffer *buffer;
 
 	ENTER();
+	TRY(capture_check_unsafe());
 	buffer = buffer_at(address);
 	REQUIRE(buffer && value && attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, INVALID_VALUE);
 	REQUIRE(buffer->kind != PIECE, NOT_SUPPORTED);

@@ -24,12 +24,15 @@
 	CUcontext ctx;     \
 	ENTER();           \
 	TRY(context_current(&ctx))
+#define ENTER_STREAM(stream) \
+	ENTER_CONTEXT(ctx);  \
+	TRY(stream_resolve(&stream))
 
 /* device.c */
 struct knobs {
 	bool rdma, integrated, coherent, dma_buf;
 	bool flush, flush_waits;
-	bool one_queue, capturing, no_host_pins;
+	bool one_queue, no_host_pins, no_buffer_id;
 	int write_ordering;
 	long long delay_us;
 	long long fail_copy, fault_copy; /* copies left until the one that goes wrong */
@@ -147,6 +150,7 @@ struct CUstream_st {
 	CUcontext ctx;
 	bool blocking, destroyed, busy, has_thread;
 	pid_t owner; /* of a per-thread stream */
+	CUgraph capture; /* takes its work meanwhile */
 	unsigned polls;
 	uint64_t queued, done, hurried;
 	struct work *first, *last;
@@ -163,5 +167,12 @@ CUresult engine_poll(struct point point);
 
 /* stream.c */
 CUresult stream_resolve(CUstream *stream);
+
+/* capture.c. A check that fails has invalidated the captures in its way. */
+CUresult capture_check_unsafe(void); /* for what CUDA calls potentially unsafe */
+CUresult capture_check_work(CUstream stream);
+CUresult capture_check_outside(CUstream stream); /* for what a graph cannot hold */
+CUresult capture_check_context(CUcontext ctx);
+bool capture_take(CUstream stream);
 
 #endif

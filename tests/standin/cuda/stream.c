@@ -6,6 +6,7 @@
 struct CUevent_st {
 	CUcontext ctx; /* NULL once destroyed */
 	struct point recorded;
+	bool captured;
 };
 
 static unsigned long long flushes;
@@ -37,13 +38,24 @@ CUresult stream_resolve(CUstream *stream)
 	return CUDA_SUCCESS;
 }
 
-#define ENTER_STREAM(stream) \
-	ENTER_CONTEXT(ctx);  \
-	TRY(stream_resolve(&stream))
-
 #define ENTER_EVENT(event)  \
 	ENTER_CONTEXT(ctx); \
 	REQUIRE(event && event->ctx, INVALID_HANDLE)
+
+static CUresult may_wait_for_stream(CUstream stream)
+{
+	TRY(capture_check_outside(stream));
+	TRY(capture_check_work(stream));
+	return capture_check_unsafe();
+}
+
+static CUresult may_wait_for_event(CUevent event)
+{
+	if (!event->captured)
+		return capture_check_unsafe();
+	capture_check_outside(event->recorded.stream);
+	return CUDA_ERROR_CAPTURED_EVENT;
+}
 
 CUresult cuStreamCreate(CUstream *stream, unsigned flags)
 {
@@ -57,6 +69,7 @@ CUresult cuStreamDestroy_v2(CUstream stream)
 {
 	ENTER_STREAM(stream);
 	REQUIRE(stream != stream->ctx->legacy && !stream->owner, INVALID_HANDLE);
+	TRY(capture_check_outside(stream));
 	engine_retire(stream);
 	return CUDA_SUCCESS;
 }
@@ -64,12 +77,14 @@ CUresult cuStreamDestroy_v2(CUstream stream)
 CUresult cuStreamSynchronize(CUstream stream)
 {
 	ENTER_STREAM(stream);
+	TRY(may_wait_for_stream(stream));
 	return engine_finish(stream == stream->ctx->legacy ? engine_mark(stream) : (struct point){ stream, stream->queued });
 }
 
 CUresult cuStreamQuery(CUstream stream)
 {
 	ENTER_STREAM(stream);
+	TRY(may_wait_for_stream(stream));
 	for (CUstream other = stream->ctx->streams; other; other = other->next)
 		if (other == stream || (stream == stream->ctx->legacy && other->blocking))
 			TRY(engine_poll((struct point){ other, other->queued }));
@@ -86,31 +101,12 @@ CUresult cuStreamGetCtx(CUstream stream, CUcontext *ctx)
 	return CUDA_SUCCESS;
 }
 
-CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
-{
-	ENTER_STREAM(stream);
-	REQUIRE(status, INVALID_VALUE);
-	*status = knobs.capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
-	return CUDA_SUCCESS;
-}
-
-CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
-{
-	static __thread CUstreamCaptureMode current;
-	CUstreamCaptureMode before = current;
-
-	ENTER();
-	REQUIRE(mode && *mode <= CU_STREAM_CAPTURE_MODE_RELAXED, INVALID_VALUE);
-	current = *mode;
-	*mode = before;
-	return CUDA_SUCCESS;
-}
-
 /* Streams are never freed, so an address is never used twice. */
 CUresult cuStreamGetId(CUstream stream, unsigned long long *id)
 {
 	ENTER_STREAM(stream);
 	REQUIRE(id, INVALID_VALUE);
+	TRY(capture_check_outside(stream));
 	*id = ~(uintptr_t)stream;
 	return CUDA_SUCCESS;
 }
@@ -120,6 +116,9 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags)
 	ENTER_EVENT(event);
 	TRY(stream_resolve(&stream));
 	REQUIRE(!flags, INVALID_VALUE);
+	TRY(capture_check_work(stream));
+	TRY(capture_check_outside(stream));
+	REQUIRE(!event->captured, CAPTURED_EVENT);
 	engine_submit(stream, (struct work){ .kind = WAIT, .after = event->recorded });
 	return CUDA_SUCCESS;
 }
@@ -128,6 +127,7 @@ CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void *argument)
 {
 	ENTER_STREAM(stream);
 	REQUIRE(function, INVALID_VALUE);
+	TRY(capture_check_work(stream));
 	engine_submit(stream, (struct work){ .kind = CALL, .function = function, .argument = argument });
 	return CUDA_SUCCESS;
 }
@@ -137,7 +137,7 @@ CUresult cuEventCreate(CUevent *event, unsigned flags)
 	ENTER_CONTEXT(ctx);
 	REQUIRE(event && flags <= 7, INVALID_VALUE);
 	*event = must(malloc(sizeof(**event)));
-	**event = (struct CUevent_st){ ctx, { ctx->legacy, 0 } }; /* complete until first recorded */
+	**event = (struct CUevent_st){ ctx, { ctx->legacy, 0 }, false }; /* complete until first recorded */
 	return CUDA_SUCCESS;
 }
 
@@ -153,6 +153,8 @@ CUresult cuEventRecord(CUevent event, CUstream stream)
 	ENTER_EVENT(event);
 	TRY(stream_resolve(&stream));
 	REQUIRE(event->ctx == stream->ctx, INVALID_HANDLE);
+	TRY(capture_check_work(stream));
+	event->captured = stream->capture;
 	event->recorded = engine_mark(stream);
 	return CUDA_SUCCESS;
 }
@@ -160,12 +162,14 @@ CUresult cuEventRecord(CUevent event, CUstream stream)
 CUresult cuEventQuery(CUevent event)
 {
 	ENTER_EVENT(event);
+	TRY(may_wait_for_event(event));
 	return engine_poll(event->recorded);
 }
 
 CUresult cuEventSynchronize(CUevent event)
 {
 	ENTER_EVENT(event);
+	TRY(may_wait_for_event(event));
 	return engine_finish(event->recorded);
 }
 
@@ -176,6 +180,7 @@ CUresult cuFlushGPUDirectRDMAWrites(CUflushGPUDirectRDMAWritesTarget target, CUf
 			    scope == CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_ALL_DEVICES),
 		INVALID_VALUE);
 	REQUIRE(knobs.flush, NOT_SUPPORTED);
+	TRY(capture_check_unsafe());
 	flushes++;
 	return knobs.flush_waits ? engine_finish_all(ctx) : CUDA_SUCCESS;
 }
