@@ -58,6 +58,8 @@ func (c *control) handle(r wire.Request) (reply wire.Reply, err error) {
 		err = c.startCapture()
 	case wire.StopCapture:
 		reply.Data, reply.Fields, err = c.stopCapture()
+	case wire.PullCable, wire.PlugCable:
+		err = c.monitor.call("set_link", map[string]any{"name": "link", "up": r.Op == wire.PlugCable}, nil)
 	case wire.Throttle, wire.Damage, wire.Repair, wire.Unplug, wire.Plug, wire.WatchPower, wire.CutPower, wire.RestorePower:
 		err = c.handleBay(r)
 	default:

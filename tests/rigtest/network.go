@@ -22,20 +22,24 @@ const (
 	RDMADevice = wire.RDMADevice
 )
 
-// LinkDown takes this guest's interface down, until restore is called or the test ends. Its port
+// LinkDown pulls this guest's cable, until restore is called or the test ends. Its port
 // goes down; the other guest's stays up and hears nothing. Commands on the other guest still work.
 // Soft-RoCE's management queue pair does not recover, so rdma_cm then needs a new device.
+//
+// `ip link set down` would not do: virtio-net then keeps the packets that it was
+// sending, and Soft-RoCE cannot destroy their queue pair.
 func LinkDown(t testing.TB) (restore func()) {
 	t.Helper()
-	Need(t, "roce", "pair")
-	Run(t, "ip", "link", "set", Link, "down")
-	restore = func() {
-		Run(t, "ip", "link", "set", Link, "up")
-		await(t, "the port to come up", func() bool {
-			state, _ := os.ReadFile("/sys/class/infiniband/" + RDMADevice + "/ports/1/state")
-			return strings.Contains(string(state), "ACTIVE")
+	Need(t, "pair")
+	change := func(op wire.Op, state string) {
+		ask(t, wire.Request{Op: op})
+		await(t, "the port to be "+state, func() bool {
+			now, _ := os.ReadFile("/sys/class/infiniband/" + RDMADevice + "/ports/1/state")
+			return strings.Contains(string(now), state)
 		})
 	}
+	change(wire.PullCable, "DOWN")
+	restore = func() { change(wire.PlugCable, "ACTIVE") }
 	t.Cleanup(restore)
 	return restore
 }

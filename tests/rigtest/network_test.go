@@ -5,8 +5,11 @@ package rigtest_test
 import (
 	"crypto/rand"
 	"crypto/sha256"
+	"io"
 	"net"
 	"os"
+	"os/exec"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -71,5 +74,44 @@ func TestPairMachine(t *testing.T) {
 	}
 	if restore(); !answers(time.Minute) {
 		t.Error("the link did not come back")
+	}
+}
+
+// A packet that the interface holds keeps its queue pair alive, and the kernel warns
+// once it has waited 50 s to destroy one.
+func TestPairLinkDownHoldsNoPackets(t *testing.T) {
+	rigtest.Need(t, "pair")
+	sent := func() int {
+		return must(strconv.Atoi(strings.TrimSpace(string(must(os.ReadFile("/sys/class/net/" + rigtest.Link + "/statistics/tx_packets"))))))
+	}
+	args := []string{"--connection=UC", "--gid-index=1", "--duration=600"}
+	server := rigtest.StartOther(t, "ib_write_bw", args...)
+	defer server.Kill()
+	before, began := sent(), time.Now()
+	// It tries again until the server listens.
+	client := exec.Command("sh", append([]string{"-c", `until ib_write_bw "$@"; do sleep 0.2; done`, "sh", rigtest.OtherAddress}, args...)...)
+	client.SysProcAttr, client.Stdout = &unix.SysProcAttr{Setpgid: true}, io.Discard
+	if err := client.Start(); err != nil {
+		t.Fatal(err)
+	}
+	defer client.Wait()
+	defer unix.Kill(-client.Process.Pid, unix.SIGKILL)
+	for ; sent() < before+500; time.Sleep(10 * time.Millisecond) {
+		if time.Since(began) > time.Minute {
+			t.Fatal("nothing is being sent")
+		}
+	}
+	// While the second guest takes no packets, they back up to this one's interface.
+	rigtest.RunOther(t, "ip", "link", "set", rigtest.Link, "down")
+	for last := 0; last != sent(); time.Sleep(300 * time.Millisecond) {
+		last = sent()
+	}
+	rigtest.LinkDown(t)
+	rigtest.RunOther(t, "ip", "link", "set", rigtest.Link, "up")
+	unix.Kill(-client.Process.Pid, unix.SIGKILL)
+	for began = time.Now(); strings.Contains(rigtest.Run(t, "rdma", "resource", "show", "pd"), "ib_write_bw"); time.Sleep(100 * time.Millisecond) {
+		if time.Since(began) > 30*time.Second {
+			t.Fatal("the sender's queue pair cannot be destroyed")
+		}
 	}
 }

@@ -87,6 +87,8 @@ const (
 	StopTrace
 	StartCapture // records a pair's link
 	StopCapture  // returns the pcap file as Data, and what the host's tshark reads in it as Fields
+	PullCable    // takes the carrier from this guest's end of a pair's link
+	PlugCable    // gives it back
 
 	// These act on the Drive in a bay.
 	Throttle     // limits it to BytesPerSecond, or lifts the limit
