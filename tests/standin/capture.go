@@ -20,8 +20,7 @@ const (
 // 0 unless something spoiled the capture, and how many nodes the graph has.
 func (s Stream) Capture(mode CaptureMode) (end func() (Result, int)) {
 	s.t.Helper()
-	var context uintptr
-	on(s.t, s.gpu, "cuStreamGetCtx", s.Handle, uintptr(unsafe.Pointer(&context)))
+	context := primary(s.t, s.gpu)
 	var nodes uintptr
 	results, stop := make(chan Result, 1), make(chan struct{})
 	go func() {

@@ -39,6 +39,7 @@ const (
 	FlushWaits    Knob = "STANDIN_FLUSH_WAITS"
 	OneQueue      Knob = "STANDIN_ONE_QUEUE"
 	NoBufferID    Knob = "STANDIN_NO_BUFFER_ID"
+	OneContext    Knob = "STANDIN_ONE_CONTEXT"
 	NoHostPins    Knob = "STANDIN_NO_HOST_PINS"
 	Coherent      Knob = "STANDIN_COHERENT"
 	WriteOrdering Knob = "STANDIN_WRITE_ORDERING"
@@ -149,6 +150,16 @@ func Flushes(t testing.TB) int {
 	var n uint64
 	on(t, 0, "standinFlushes", uintptr(unsafe.Pointer(&n)))
 	return int(n)
+}
+
+// LowestPriority returns the lowest stream priority, so the highest number, of the copies that f queues.
+func LowestPriority(t testing.TB, f func()) int {
+	t.Helper()
+	var priority int32
+	Must(t, "standinLowestPriority", uintptr(unsafe.Pointer(&priority)))
+	f()
+	Must(t, "standinLowestPriority", uintptr(unsafe.Pointer(&priority)))
+	return int(priority)
 }
 
 // An Extent is a run of bytes in a GPU's BAR, and so in its memory file.

@@ -1,5 +1,5 @@
 // Package standin is a test's own CUDA code, and the controls of the stand-in
-// GPU. All but Locate, Set and the counts works on a real libcuda too.
+// GPU. All but Locate, Set, green contexts and the counts works on a real libcuda too.
 //
 // Functions fail the test on any error, and undo their work when it ends.
 package standin
@@ -82,8 +82,7 @@ func Must(t testing.TB, function string, args ...uintptr) {
 // primaries maps a GPU to its primary context, which is retained for good.
 var primaries sync.Map
 
-// InContext runs f on one OS thread with a GPU's primary context current.
-func InContext(t testing.TB, gpu int, f func()) {
+func primary(t testing.TB, gpu int) uintptr {
 	t.Helper()
 	ctx, ok := primaries.Load(gpu)
 	if !ok {
@@ -95,9 +94,20 @@ func InContext(t testing.TB, gpu int, f func()) {
 		primaries.Store(gpu, retained)
 		ctx = retained
 	}
+	return ctx.(uintptr)
+}
+
+// InContext runs f on one OS thread with a GPU's primary context current.
+func InContext(t testing.TB, gpu int, f func()) {
+	t.Helper()
+	within(t, primary(t, gpu), f)
+}
+
+func within(t testing.TB, ctx uintptr, f func()) {
+	t.Helper()
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	Must(t, "cuCtxPushCurrent_v2", ctx.(uintptr))
+	Must(t, "cuCtxPushCurrent_v2", ctx)
 	defer Call("cuCtxPopCurrent_v2", 0)
 	f()
 }

@@ -20,6 +20,8 @@ import (
 	"unsafe"
 )
 
+const nonBlocking = 1
+
 // A Stream queues work that lands later.
 type Stream struct {
 	Handle uintptr // the CUstream
@@ -35,25 +37,32 @@ func DefaultStream(t testing.TB, gpu int) Stream {
 // NewStream creates a non-blocking stream, which the default stream does not wait for.
 func NewStream(t testing.TB, gpu int) Stream {
 	t.Helper()
-	const nonBlocking = 1
-	return newStream(t, gpu, nonBlocking)
+	return newStream(t, gpu, nonBlocking, 0)
+}
+
+// NewUrgentStream is NewStream with a priority. Lower numbers are more urgent, and 0 is the default.
+func NewUrgentStream(t testing.TB, gpu, priority int) Stream {
+	t.Helper()
+	return newStream(t, gpu, nonBlocking, priority)
 }
 
 // NewBlockingStream creates a stream that takes turns with the legacy default stream.
 func NewBlockingStream(t testing.TB, gpu int) Stream {
 	t.Helper()
-	return newStream(t, gpu, 0)
+	return newStream(t, gpu, 0, 0)
 }
 
-func newStream(t testing.TB, gpu int, flags uintptr) Stream {
+func newStream(t testing.TB, gpu int, flags uintptr, priority int) Stream {
 	t.Helper()
 	s := Stream{t: t, gpu: gpu}
-	on(t, gpu, "cuStreamCreate", uintptr(unsafe.Pointer(&s.Handle)), flags)
-	t.Cleanup(func() {
-		s.Synchronize()
-		on(t, gpu, "cuStreamDestroy_v2", s.Handle)
-	})
+	on(t, gpu, "cuStreamCreateWithPriority", uintptr(unsafe.Pointer(&s.Handle)), flags, uintptr(priority))
+	t.Cleanup(s.destroy)
 	return s
+}
+
+func (s Stream) destroy() {
+	s.Synchronize()
+	on(s.t, s.gpu, "cuStreamDestroy_v2", s.Handle)
 }
 
 // Stall holds up the stream's later work, like a long kernel. Synchronising does not shorten it.

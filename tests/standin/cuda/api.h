@@ -57,6 +57,7 @@
 	X(CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE, 15)              \
 	X(CU_POINTER_ATTRIBUTE_MAPPING_SIZE, 18)                            \
 	X(CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR, 19)                       \
+	X(CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID, 20)                         \
 	X(CU_MEMORYTYPE_HOST, 1)                                            \
 	X(CU_MEMORYTYPE_DEVICE, 2)                                          \
 	X(CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 1)                           \
@@ -66,6 +67,7 @@
 	X(CU_MEM_LOCATION_TYPE_DEVICE, 1)                                   \
 	X(CU_MEM_ACCESS_FLAGS_PROT_READ, 1)                                 \
 	X(CU_MEM_ACCESS_FLAGS_PROT_READWRITE, 3)                            \
+	X(CU_GREEN_CTX_DEFAULT_STREAM, 1)                                   \
 	X(CU_STREAM_NON_BLOCKING, 1)                                        \
 	X(CU_STREAM_CAPTURE_STATUS_NONE, 0)                                 \
 	X(CU_STREAM_CAPTURE_STATUS_ACTIVE, 1)                               \
@@ -91,6 +93,8 @@ typedef unsigned CUdevice_attribute, CUpointer_attribute, CUstreamCaptureStatus,
 	CUflushGPUDirectRDMAWritesTarget, CUflushGPUDirectRDMAWritesScope, CUmemRangeHandleType, CUstreamCaptureMode;
 typedef unsigned long long CUdeviceptr, CUmemGenericAllocationHandle;
 typedef struct CUctx_st *CUcontext;
+typedef struct CUgreenCtx_st *CUgreenCtx;
+typedef struct CUdevResourceDesc_st *CUdevResourceDesc;
 typedef struct CUstream_st *CUstream;
 typedef struct CUevent_st *CUevent;
 typedef struct CUgraph_st *CUgraph;

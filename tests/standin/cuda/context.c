@@ -1,4 +1,6 @@
 /* Contexts, and each thread's stack of current ones. */
+#include <unistd.h>
+
 #include "state.h"
 
 #define MAX_DEPTH 64
@@ -12,7 +14,34 @@ CUresult context_current(CUcontext *ctx)
 	REQUIRE(depth, INVALID_CONTEXT);
 	*ctx = stack[depth - 1];
 	REQUIRE((*ctx)->users, CONTEXT_IS_DESTROYED);
+	if ((*ctx)->green)
+		*ctx = (*ctx)->green->primary;
 	return (*ctx)->error;
+}
+
+CUgreenCtx context_current_green(void)
+{
+	return depth ? stack[depth - 1]->green : NULL;
+}
+
+/* A green context is for one thread at a time. The real driver leaves it to its callers to see to that. */
+static CUresult push(CUcontext ctx)
+{
+	REQUIRE(depth < MAX_DEPTH, OUT_OF_MEMORY);
+	if (ctx->green) {
+		REQUIRE(!ctx->green->pushes || ctx->green->thread == gettid(), INVALID_CONTEXT);
+		ctx->green->thread = gettid();
+		ctx->green->pushes++;
+	}
+	stack[depth++] = ctx;
+	return CUDA_SUCCESS;
+}
+
+static CUcontext pop(void)
+{
+	if (stack[--depth]->green)
+		stack[depth]->green->pushes--;
+	return stack[depth];
 }
 
 void context_forget_errors(void)
@@ -21,7 +50,7 @@ void context_forget_errors(void)
 		ctx->error = CUDA_SUCCESS;
 }
 
-static CUcontext create(int gpu)
+CUcontext context_create(int gpu)
 {
 	CUcontext ctx = must(malloc(sizeof(*ctx)));
 
@@ -39,7 +68,7 @@ static bool is_live(CUcontext wanted)
 }
 
 /* The last user takes the context's memory and streams with it. */
-static void release(CUcontext ctx)
+void context_release(CUcontext ctx)
 {
 	if (ctx->users == 1)
 		engine_finish_all(ctx);
@@ -52,15 +81,39 @@ static void release(CUcontext ctx)
 	ctx->error = CUDA_SUCCESS;
 }
 
+static CUresult may_add_context(void)
+{
+	for (CUcontext ctx = contexts; knobs.one_context && ctx; ctx = ctx->next)
+		REQUIRE(!ctx->users, OUT_OF_MEMORY);
+	return capture_check_unsafe();
+}
+
+CUresult context_retain(CUcontext *ctx, CUdevice device)
+{
+	REQUIRE(ctx, INVALID_VALUE);
+	REQUIRE(device >= 0 && device < gpu_count, INVALID_DEVICE);
+	if (!is_live(primaries[device]))
+		TRY(may_add_context());
+	if (!primaries[device])
+		primaries[device] = context_create(device);
+	*ctx = primaries[device];
+	(*ctx)->users++;
+	return CUDA_SUCCESS;
+}
+
 CUresult cuDevicePrimaryCtxRetain(CUcontext *ctx, CUdevice device)
 {
 	ENTER();
-	REQUIRE(ctx, INVALID_VALUE);
+	return context_retain(ctx, device);
+}
+
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *active)
+{
+	ENTER();
+	REQUIRE(flags && active, INVALID_VALUE);
 	REQUIRE(device >= 0 && device < gpu_count, INVALID_DEVICE);
-	if (!primaries[device])
-		primaries[device] = create(device);
-	*ctx = primaries[device];
-	(*ctx)->users++;
+	*flags = 0;
+	*active = is_live(primaries[device]);
 	return CUDA_SUCCESS;
 }
 
@@ -69,7 +122,9 @@ CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device)
 	ENTER();
 	REQUIRE(device >= 0 && device < gpu_count, INVALID_DEVICE);
 	REQUIRE(is_live(primaries[device]), INVALID_CONTEXT);
-	release(primaries[device]);
+	if (primaries[device]->users == 1)
+		TRY(capture_check_unsafe());
+	context_release(primaries[device]);
 	return CUDA_SUCCESS;
 }
 
@@ -78,18 +133,25 @@ CUresult cuCtxCreate_v2(CUcontext *ctx, unsigned flags, CUdevice device)
 	ENTER();
 	REQUIRE(ctx && flags <= 0xff && depth < MAX_DEPTH, INVALID_VALUE);
 	REQUIRE(device >= 0 && device < gpu_count, INVALID_DEVICE);
-	*ctx = stack[depth++] = create(device);
+	TRY(may_add_context());
+	*ctx = context_create(device);
 	(*ctx)->users = 1;
-	return CUDA_SUCCESS;
+	return push(*ctx);
+}
+
+CUresult cuCtxCreate_v3(CUcontext *ctx, void *affinities, int count, unsigned flags, CUdevice device)
+{
+	REQUIRE(!affinities || !count, NOT_SUPPORTED);
+	return cuCtxCreate_v2(ctx, flags, device);
 }
 
 CUresult cuCtxDestroy_v2(CUcontext ctx)
 {
 	ENTER();
-	REQUIRE(is_live(ctx) && ctx != primaries[ctx->gpu], INVALID_CONTEXT);
-	release(ctx);
+	REQUIRE(is_live(ctx) && ctx != primaries[ctx->gpu] && !ctx->green, INVALID_CONTEXT);
+	context_release(ctx);
 	if (depth && stack[depth - 1] == ctx)
-		depth--;
+		pop();
 	return CUDA_SUCCESS;
 }
 
@@ -97,18 +159,18 @@ CUresult cuCtxPushCurrent_v2(CUcontext ctx)
 {
 	ENTER();
 	REQUIRE(is_live(ctx), INVALID_CONTEXT);
-	REQUIRE(depth < MAX_DEPTH, OUT_OF_MEMORY);
-	stack[depth++] = ctx;
-	return CUDA_SUCCESS;
+	return push(ctx);
 }
 
 CUresult cuCtxPopCurrent_v2(CUcontext *ctx)
 {
+	CUcontext popped;
+
 	ENTER();
 	REQUIRE(depth, INVALID_CONTEXT);
-	depth--;
+	popped = pop();
 	if (ctx)
-		*ctx = stack[depth];
+		*ctx = popped;
 	return CUDA_SUCCESS;
 }
 
@@ -117,10 +179,8 @@ CUresult cuCtxSetCurrent(CUcontext ctx)
 	ENTER();
 	REQUIRE(!ctx || is_live(ctx), INVALID_CONTEXT);
 	if (depth)
-		depth--;
-	if (ctx)
-		stack[depth++] = ctx;
-	return CUDA_SUCCESS;
+		pop();
+	return ctx ? push(ctx) : CUDA_SUCCESS;
 }
 
 CUresult cuCtxGetCurrent(CUcontext *ctx)
@@ -141,7 +201,12 @@ CUresult cuCtxGetDevice(CUdevice *device)
 
 CUresult cuCtxSynchronize(void)
 {
+	CUgreenCtx green = context_current_green();
+
 	ENTER_CONTEXT(ctx);
 	TRY(capture_check_context(ctx));
-	return engine_finish_all(ctx);
+	for (CUstream stream = ctx->streams; stream; stream = stream->next)
+		if (!green || stream->green == green)
+			engine_finish((struct point){ stream, stream->queued });
+	return ctx->error;
 }

@@ -3,6 +3,8 @@
 
 enum side { EITHER, ON_HOST, ON_DEVICE };
 
+static int lowest_priority = GREATEST_PRIORITY;
+
 /* One end of a copy. */
 struct end {
 	enum { PAGEABLE, PAGE_LOCKED, GPU } place;
@@ -61,6 +63,8 @@ static CUresult copy(CUdeviceptr to, enum side to_side, CUdeviceptr from, enum s
 	REQUIRE(!strikes(&knobs.fail_copy), UNKNOWN);
 	if (strikes(&knobs.fault_copy))
 		work.kind = FAULT;
+	if (stream->priority > lowest_priority)
+		lowest_priority = stream->priority;
 
 	wait = target.place == PAGEABLE || (target.place != GPU && source.place != GPU);
 	if (!async)
@@ -156,4 +160,13 @@ CUresult cuMemsetD8_v2(CUdeviceptr to, unsigned char value, size_t size)
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t size, CUstream stream)
 {
 	return fill(to, value, size, stream, true);
+}
+
+/* The lowest priority of any copy since the last call. */
+CUresult standinLowestPriority(int *priority)
+{
+	ENTER();
+	*priority = lowest_priority;
+	lowest_priority = GREATEST_PRIORITY;
+	return CUDA_SUCCESS;
 }

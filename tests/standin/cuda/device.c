@@ -43,6 +43,7 @@ static void read_knobs(void)
 	knobs.flush_waits = machine_knob("STANDIN_FLUSH_WAITS", 0);
 	knobs.one_queue = machine_knob("STANDIN_ONE_QUEUE", 0);
 	knobs.no_buffer_id = machine_knob("STANDIN_NO_BUFFER_ID", 0);
+	knobs.one_context = machine_knob("STANDIN_ONE_CONTEXT", 0);
 	knobs.no_host_pins = machine_knob("STANDIN_NO_HOST_PINS", 0);
 	knobs.coherent = machine_knob("STANDIN_COHERENT", 0);
 	knobs.write_ordering = machine_knob("STANDIN_WRITE_ORDERING", 0);

@@ -20,6 +20,7 @@ static CUresult describe(const struct buffer *buffer, CUpointer_attribute attrib
 	case CU_POINTER_ATTRIBUTE_RANGE_SIZE: *(size_t *)out = range.size; break;
 	case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR: *(CUdeviceptr *)out = mapping.base; break;
 	case CU_POINTER_ATTRIBUTE_MAPPING_SIZE: *(size_t *)out = mapping.size; break;
+	case CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID: *(unsigned long long *)out = buffer->vram ? buffer->vram->serial : 0; break;
 	case CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE:
 		*(unsigned *)out = buffer->vram && buffer->vram->pinnable;
 		break;

@@ -32,7 +32,7 @@
 struct knobs {
 	bool rdma, integrated, coherent, dma_buf;
 	bool flush, flush_waits;
-	bool one_queue, no_host_pins, no_buffer_id;
+	bool one_queue, no_host_pins, no_buffer_id, one_context;
 	int write_ordering;
 	long long delay_us;
 	long long fail_copy, fault_copy; /* copies left until the one that goes wrong */
@@ -53,9 +53,21 @@ struct CUctx_st {
 	int gpu, users;
 	CUresult error; /* sticky */
 	CUstream legacy, streams;
+	CUgreenCtx green; /* if it only stands for one */
 };
 
-CUresult context_current(CUcontext *ctx);
+struct CUgreenCtx_st {
+	CUcontext primary, converted;
+	CUstream default_stream;
+	pid_t thread; /* the one whose stack has it, */
+	int pushes; /* so many times */
+};
+
+CUcontext context_create(int gpu);
+CUresult context_retain(CUcontext *ctx, CUdevice device);
+void context_release(CUcontext ctx);
+CUresult context_current(CUcontext *ctx); /* the primary one, for a green one */
+CUgreenCtx context_current_green(void);
 void context_forget_errors(void);
 
 /* ranges.c */
@@ -80,6 +92,7 @@ struct vram {
 	bool pinnable;
 	size_t size;
 	CUdeviceptr address; /* 0 while unmapped */
+	unsigned long long serial;
 	__u64 id;
 	uint32_t *pages; /* with the driver */
 	char *host; /* without it */
@@ -150,6 +163,9 @@ struct CUstream_st {
 	CUcontext ctx;
 	bool blocking, destroyed, busy, has_thread;
 	pid_t owner; /* of a per-thread stream */
+	CUgreenCtx green;
+	bool needs_v2; /* of cuStreamGetCtx */
+	int priority;
 	CUgraph capture; /* takes its work meanwhile */
 	unsigned polls;
 	uint64_t queued, done, hurried;
@@ -165,7 +181,10 @@ CUresult engine_finish(struct point point);
 CUresult engine_finish_all(CUcontext ctx);
 CUresult engine_poll(struct point point);
 
-/* stream.c */
+/* stream.c. Lower numbers are greater priorities. */
+enum { LEAST_PRIORITY = 0, GREATEST_PRIORITY = -5 };
+
+CUstream stream_create(CUcontext ctx, CUgreenCtx green, unsigned flags, int priority);
 CUresult stream_resolve(CUstream *stream);
 
 /* capture.c. A check that fails has invalidated the captures in its way. */

@@ -27,6 +27,7 @@ static CUstream per_thread(CUcontext ctx)
 /* Turns the special handles into the current context's streams, and checks the others. */
 CUresult stream_resolve(CUstream *stream)
 {
+	CUgreenCtx green = context_current_green();
 	CUcontext ctx;
 
 	if (*stream && *stream != CU_STREAM_LEGACY && *stream != CU_STREAM_PER_THREAD) {
@@ -34,7 +35,12 @@ CUresult stream_resolve(CUstream *stream)
 		return (*stream)->ctx->error;
 	}
 	TRY(context_current(&ctx));
-	*stream = *stream == CU_STREAM_PER_THREAD ? per_thread(ctx) : ctx->legacy;
+	if (*stream == CU_STREAM_PER_THREAD) {
+		REQUIRE(!green, INVALID_HANDLE);
+		*stream = per_thread(ctx);
+	} else {
+		*stream = green ? green->default_stream : ctx->legacy;
+	}
 	return CUDA_SUCCESS;
 }
 
@@ -57,11 +63,43 @@ static CUresult may_wait_for_event(CUevent event)
 	return CUDA_ERROR_CAPTURED_EVENT;
 }
 
-CUresult cuStreamCreate(CUstream *stream, unsigned flags)
+CUstream stream_create(CUcontext ctx, CUgreenCtx green, unsigned flags, int priority)
+{
+	CUstream stream = engine_stream(ctx, !flags && !green);
+
+	stream->green = green;
+	stream->priority = priority < GREATEST_PRIORITY ? GREATEST_PRIORITY : MIN(priority, LEAST_PRIORITY);
+	return stream;
+}
+
+CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priority)
 {
 	ENTER_CONTEXT(ctx);
 	REQUIRE(stream && flags <= CU_STREAM_NON_BLOCKING, INVALID_VALUE);
-	*stream = engine_stream(ctx, !flags);
+	*stream = stream_create(ctx, context_current_green(), flags, priority);
+	return CUDA_SUCCESS;
+}
+
+CUresult cuStreamCreate(CUstream *stream, unsigned flags)
+{
+	return cuStreamCreateWithPriority(stream, flags, LEAST_PRIORITY);
+}
+
+CUresult cuStreamGetPriority(CUstream stream, int *priority)
+{
+	ENTER_STREAM(stream);
+	REQUIRE(priority, INVALID_VALUE);
+	*priority = stream->priority;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest)
+{
+	ENTER_CONTEXT(ctx);
+	if (least)
+		*least = LEAST_PRIORITY;
+	if (greatest)
+		*greatest = GREATEST_PRIORITY;
 	return CUDA_SUCCESS;
 }
 
@@ -97,7 +135,18 @@ CUresult cuStreamGetCtx(CUstream stream, CUcontext *ctx)
 	ENTER();
 	REQUIRE(ctx, INVALID_VALUE);
 	TRY(stream_resolve(&stream));
+	REQUIRE(!stream->needs_v2, NOT_SUPPORTED);
+	*ctx = stream->green ? stream->green->converted : stream->ctx;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuStreamGetCtx_v2(CUstream stream, CUcontext *ctx, CUgreenCtx *green)
+{
+	ENTER();
+	REQUIRE(ctx && green, INVALID_VALUE);
+	TRY(stream_resolve(&stream));
 	*ctx = stream->ctx;
+	*green = stream->green;
 	return CUDA_SUCCESS;
 }
 

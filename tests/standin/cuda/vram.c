@@ -37,7 +37,8 @@ size_t vram_available(int index)
 
 CUresult vram_create(int gpu, size_t size, bool pinnable, struct vram **out)
 {
-	struct vram vram = { .gpu = gpu, .references = 1, .pinnable = pinnable, .size = size };
+	static unsigned long long serial;
+	struct vram vram = { .gpu = gpu, .references = 1, .pinnable = pinnable, .size = size, .serial = ++serial };
 
 	REQUIRE(size <= vram_available(gpu), OUT_OF_MEMORY);
 	if (machine_node >= 0) {
