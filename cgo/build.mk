@@ -35,12 +35,9 @@ build/core.ids: setup
 	@mkdir -p build
 	@ids=$$(go list -deps -export -f '{{.BuildID}}' ./cgo/core) && { echo "$$ids" | cmp -s - $@ || echo "$$ids" >$@; }
 
-# With preemption by signal, Go's threads would take the host's SIGURG. No other way
-# of turning it off works in a process that has rewritten its environment.
-build/libpeerlane-core.so: build/core.ids cgo/core/core.map cgo/build.mk
-	go build -buildmode=c-shared -o $@ \
-		-ldflags "-X=runtime.godebugDefault=asyncpreemptoff=1 -extldflags \"'-Wl,--version-script=$(CURDIR)/cgo/core/core.map'\"" ./cgo/core
-	@touch $@ && rm -f build/libpeerlane-core.h
+build/libpeerlane-core.so: build/core.ids cgo/core/core.map cgo/core/build.sh
+	cgo/core/build.sh $@
+	@touch $@
 
 # What tests/capi and tests/e2e/capi run.
 test e2e: capi-programs

@@ -22,8 +22,8 @@
  * child forked after the core was loaded, other calls give PEERLANE_ERR_FORKED.
  *
  * Signals are held back from the calling thread for the length of a call,
- * except while it sleeps for a result or a peer. The core's threads take no
- * signal of yours, except SIGCHLD and three rare ones: see peerlane(3).
+ * except while it sleeps for a result or a peer. The core's threads block every
+ * signal but faults, so your handlers and signalfds work as before.
  */
 #ifndef PEERLANE_H
 #define PEERLANE_H

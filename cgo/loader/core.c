@@ -79,44 +79,6 @@ __attribute__((constructor)) static void set_up(void)
 	pthread_atfork(pl_lock, pl_unlock, in_child);
 }
 
-/* What a Go runtime changes in the process as it starts. */
-struct host_settings {
-	struct sigaction actions[NSIG];
-	struct rlimit descriptors;
-};
-
-/* Go's threads unblock these whatever mask they inherit, so their handlers need SA_ONSTACK. */
-static bool reaches_go(int signal)
-{
-	return is_fault(signal) || signal == SIGCHLD || signal == SIGPROF || signal == SIGSTKFLT ||
-	       signal == SIGRTMIN;
-}
-
-static void save(struct host_settings *host)
-{
-	for (int signal = 1; signal < NSIG; signal++)
-		sigaction(signal, NULL, &host->actions[signal]);
-	getrlimit(RLIMIT_NOFILE, &host->descriptors);
-}
-
-/*
- * Go takes SIGURG and SIGPIPE, and moves every other handler to a small stack of
- * its own. It needs none of that for signals that never reach its code.
- */
-static void restore_signals(const struct host_settings *host)
-{
-	for (int signal = 1; signal < NSIG; signal++) {
-		const struct sigaction *before = &host->actions[signal];
-		struct sigaction now;
-
-		if (reaches_go(signal) || sigaction(signal, NULL, &now))
-			continue;
-		if (now.sa_handler == before->sa_handler ? (now.sa_flags ^ before->sa_flags) & SA_ONSTACK :
-							   signal == SIGURG || signal == SIGPIPE)
-			sigaction(signal, before, NULL);
-	}
-}
-
 /* The kernel's own 64-bit sets can be compared, and glibc's cannot. */
 static void set_mask(int how, const uint64_t *set, uint64_t *old)
 {
@@ -149,7 +111,7 @@ static int enter(core_entry *core, struct pl_call *call)
 	static _Thread_local bool known_to_go;
 	struct pl_held held = pl_hold();
 
-	/* Go unblocks some signals on a thread that it meets for the first time. */
+	/* Go unblocks the faults on a thread that it meets for the first time. */
 	held.mask_changed |= !known_to_go;
 	known_to_go = true;
 	call->error = (uintptr_t)pl_error;
@@ -162,23 +124,26 @@ static int enter(core_entry *core, struct pl_call *call)
 
 static int load(struct pl_call *first)
 {
-	static struct host_settings host;
+	static void *library;
+	struct rlimit descriptors;
 	core_entry *core;
-	void *library;
 	int status;
 
-	save(&host);
-	/* Lazily, because it refers to NVML's symbols and NVML may be absent. */
-	if (!(library = dlopen(core_path, RTLD_LAZY | RTLD_LOCAL)))
+	getrlimit(RLIMIT_NOFILE, &descriptors);
+	if (!library) {
+		pl_faults_before_go();
+		/* Lazily, because it refers to NVML's symbols and NVML may be absent. */
+		library = dlopen(core_path, RTLD_LAZY | RTLD_LOCAL);
+		pl_faults_after_go(started = library);
+	}
+	if (!library)
 		return pl_fail(PEERLANE_ERR_CORE, "cannot load peerlane's core: %s", dlerror());
-	started = true;
-	restore_signals(&host);
 	if (!(core = (core_entry *)dlsym(library, PL_ENTRY)))
 		return pl_fail(PEERLANE_ERR_CORE, "%s does not belong to libpeerlane %s: restart the program after an upgrade",
 			       core_path, peerlane_version_string());
 	status = enter(core, first);
 	/* Only a call waits for the runtime's start, during which it raises this limit. */
-	setrlimit(RLIMIT_NOFILE, &host.descriptors);
+	setrlimit(RLIMIT_NOFILE, &descriptors);
 	entry = core;
 	return status;
 }

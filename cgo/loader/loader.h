@@ -48,6 +48,12 @@ int pl_load_and_call(struct pl_call *call);
 /* Makes a call on a handle that only the core can have made. */
 int pl_call(struct pl_call *call);
 
+/* fault.c */
+
+/* These go round the loading of the core, which installs Go's handlers. */
+void pl_faults_before_go(void);
+void pl_faults_after_go(bool started);
+
 /* manager.c */
 
 /* Makes a call on a manager, which it first starts in the core if need be. */

@@ -39,7 +39,7 @@ func TestPreemptionWouldTakeSIGURG(t *testing.T) {
 	build(t)
 	cmd := Command(t, t.TempDir(), "cases", "host_blocked_signals_stay_pending")
 	cmd.Env = append(os.Environ(), "GODEBUG=asyncpreemptoff=0")
-	if output, err := cmd.CombinedOutput(); cmd.ProcessState.ExitCode() != 1 || !strings.Contains(string(output), "process.c") {
+	if output, err := cmd.CombinedOutput(); cmd.ProcessState.ExitCode() != 1 || !strings.Contains(string(output), "signals.c") {
 		t.Errorf("%v: %s", err, output)
 	}
 }

@@ -52,6 +52,13 @@ peerlane_manager new_manager(enum peerlane_policy policy);
 /* Reports whether the request's part of the buffer equals its part of data. */
 bool arrived(const struct peerlane_request *request);
 
+/* Reads "data" into host memory, with one manager for all calls. */
+struct peerlane_request use_library(void);
+/* After that, makes garbage, so that Go collects it and would want to preempt. */
+void keep_go_busy(void);
+/* Forks, and returns the status with which the child ended. */
+int status_of_child(void (*run)(void));
+
 struct peerlane_result next_result(peerlane_batch batch);
 bool readable(int fd, int timeout_ms);
 int count_entries(const char *directory);

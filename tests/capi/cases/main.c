@@ -9,7 +9,7 @@
 static struct {
 	const char *name;
 	void (*run)(void);
-} cases[64];
+} cases[256];
 static size_t case_count;
 
 const char *argument = "";

@@ -1,11 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-/* The host keeps its forks, signals and limits. */
-#include <glob.h>
-#include <setjmp.h>
-#include <stdatomic.h>
-#include <sys/resource.h>
-#include <sys/signalfd.h>
-#include <sys/time.h>
+/* The host keeps its forks, its environment and its threads. */
 #include <sys/wait.h>
 
 #include "cases.h"
@@ -13,16 +7,21 @@
 static peerlane_manager manager;
 static struct peerlane_request request;
 
-static void use(void)
+struct peerlane_request use_library(void)
 {
 	manager = manager ?: new_manager(PEERLANE_POLICY_DEFAULT);
 	request = whole_file(manager, PEERLANE_HOST);
 	OK(peerlane_read(&request, NULL));
 	CHECK(arrived(&request));
+	return request;
 }
 
-/* Makes garbage, so that Go collects it and would want to preempt. */
-static void keep_go_busy(void)
+static void use(void)
+{
+	use_library();
+}
+
+void keep_go_busy(void)
 {
 	peerlane_buffer buffer;
 
@@ -32,7 +31,7 @@ static void keep_go_busy(void)
 	}
 }
 
-static void in_child(void (*run)(void))
+int status_of_child(void (*run)(void))
 {
 	pid_t child = fork();
 	int status;
@@ -42,7 +41,12 @@ static void in_child(void (*run)(void))
 		exit(0);
 	}
 	EQUAL(waitpid(child, &status, 0), child);
-	EQUAL(status, 0);
+	return status;
+}
+
+static void in_child(void (*run)(void))
+{
+	EQUAL(status_of_child(run), 0);
 }
 
 CASE(host_set_up_survives_fork)
@@ -117,141 +121,6 @@ CASE(host_environment_is_the_present_one)
 	FAILS(peerlane_read(&request, NULL), NO_P2P);
 	request = whole_file(new_manager(PEERLANE_POLICY_AUTO), PEERLANE_HOST);
 	OK(peerlane_read(&request, NULL));
-}
-
-static atomic_int handled[NSIG], on_other_threads;
-
-/* Its frame is larger than a goroutine's stack, and than Go's signal stack. */
-static void handle(int signal)
-{
-	volatile char frame[64 << 10];
-
-	for (size_t i = 0; i < sizeof(frame); i += 64)
-		frame[i] = 0xa5;
-	handled[signal]++;
-	on_other_threads += gettid() != getpid();
-}
-
-static void install(int signal)
-{
-	EQUAL(sigaction(signal, &(struct sigaction){ .sa_handler = handle, .sa_flags = SA_RESTART }, NULL), 0);
-}
-
-CASE(host_settings_are_kept)
-{
-	static const int signals[] = { SIGURG, SIGPIPE, SIGINT, SIGTERM, SIGUSR1, SIGALRM };
-	struct rlimit limit;
-	sigset_t mask;
-
-	for (size_t i = 0; i < COUNT(signals); i++)
-		install(signals[i]);
-	getrlimit(RLIMIT_NOFILE, &limit);
-	limit.rlim_cur = 200;
-	EQUAL(setrlimit(RLIMIT_NOFILE, &limit), 0);
-	sigemptyset(&mask);
-	sigaddset(&mask, SIGCHLD);
-	sigprocmask(SIG_SETMASK, &mask, NULL);
-
-	use();
-	keep_go_busy();
-
-	sigprocmask(SIG_BLOCK, NULL, &mask);
-	for (int signal = 1; signal < NSIG; signal++)
-		EQUAL(sigismember(&mask, signal) == 1, signal == SIGCHLD);
-	for (size_t i = 0; i < COUNT(signals); i++) {
-		struct sigaction now;
-
-		sigaction(signals[i], NULL, &now);
-		CHECK(now.sa_handler == handle && !(now.sa_flags & SA_ONSTACK));
-		kill(getpid(), signals[i]);
-		EQUAL(handled[signals[i]], 1);
-	}
-	EQUAL(on_other_threads, 0);
-	getrlimit(RLIMIT_NOFILE, &limit);
-	EQUAL(limit.rlim_cur, 200);
-}
-
-static void *use_with_all_blocked(void *unused)
-{
-	sigset_t mask;
-
-	sigfillset(&mask);
-	sigdelset(&mask, SIGSEGV);
-	pthread_sigmask(SIG_SETMASK, &mask, NULL);
-	use();
-	pthread_sigmask(SIG_BLOCK, NULL, &mask);
-	CHECK(sigismember(&mask, SIGCHLD) && sigismember(&mask, SIGPROF) && !sigismember(&mask, SIGSEGV));
-	return unused;
-}
-
-/* The first thread loads the core, and the second finds it loaded. */
-CASE(host_a_full_mask_is_kept)
-{
-	for (int i = 0; i < 2; i++)
-		pthread_join(start(use_with_all_blocked, NULL), NULL);
-}
-
-/* PostgreSQL's latches are SIGURG through a signalfd. This fails without asyncpreemptoff. */
-CASE(host_blocked_signals_stay_pending)
-{
-	static const int signals[] = { SIGURG, SIGUSR1, SIGALRM, SIGTERM };
-	struct signalfd_siginfo got;
-	sigset_t mask;
-	glob_t tasks;
-	int fd;
-
-	use();
-	sigemptyset(&mask);
-	for (size_t i = 0; i < COUNT(signals); i++)
-		sigaddset(&mask, signals[i]);
-	sigprocmask(SIG_BLOCK, &mask, NULL);
-	fd = signalfd(-1, &mask, SFD_NONBLOCK);
-	keep_go_busy();
-	CHECK(!readable(fd, 0));
-
-	EQUAL(glob("/proc/self/task/*/status", 0, NULL, &tasks), 0);
-	CHECK(tasks.gl_pathc > 1);
-	for (size_t t = 0; t < tasks.gl_pathc; t++) {
-		char status[8192] = "";
-
-		CHECK(read(open(tasks.gl_pathv[t], O_RDONLY), status, sizeof(status) - 1) > 0);
-		for (size_t i = 0; i < COUNT(signals); i++)
-			CHECK(strtoull(strstr(status, "SigBlk:") + 7, NULL, 16) >> (signals[i] - 1) & 1);
-	}
-	for (size_t i = 0; i < 100; i++) {
-		kill(getpid(), signals[i % COUNT(signals)]);
-		OK(peerlane_file_size(request.file, &request.length));
-		EQUAL(read(fd, &got, sizeof(got)), sizeof(got));
-		EQUAL(got.ssi_signo, signals[i % COUNT(signals)]);
-	}
-}
-
-CASE(host_late_handlers_stay_off_go_stacks)
-{
-	use();
-	install(SIGALRM);
-	setitimer(ITIMER_REAL, &(struct itimerval){ { 0, 500 }, { 0, 500 } }, NULL);
-	while (handled[SIGALRM] < 200)
-		keep_go_busy();
-	EQUAL(on_other_threads, 0);
-}
-
-static sigjmp_buf recovery;
-
-static void recover(int signal)
-{
-	siglongjmp(recovery, signal);
-}
-
-CASE(host_faults_reach_their_handler)
-{
-	volatile int *volatile nowhere = NULL;
-
-	signal(SIGSEGV, recover);
-	use();
-	if (!sigsetjmp(recovery, true))
-		CHECK(*nowhere && false);
-	use();
 }
 
 static void *use_while_cancelled(void *finished)
