@@ -85,6 +85,9 @@ var operations = [C.PL_OPS]func(*call) error{
 
 //export peerlane_core_call_3
 func peerlane_core_call_3(c *C.struct_pl_call) {
+	if c == nil {
+		return // the loader is introducing a thread
+	}
 	err := guarded(c)
 	if c.status, c.sys_errno = statusOf(err); c.status < 0 {
 		putText(array[C.char](c.error, C.PL_ERROR_SIZE), err.Error())

@@ -106,14 +106,29 @@ void pl_release(const struct pl_held *held)
 	pthread_setcancelstate(held->cancel_state, NULL);
 }
 
+/*
+ * Go gives a thread its state at the first call, from a stock that each such call
+ * refills. Threads that find the stock empty spin, and so starve the one that would refill it.
+ */
+static void introduce(core_entry *core)
+{
+	static pthread_mutex_t one_at_a_time = PTHREAD_MUTEX_INITIALIZER;
+
+	pthread_mutex_lock(&one_at_a_time);
+	core(NULL);
+	pthread_mutex_unlock(&one_at_a_time);
+}
+
 static int enter(core_entry *core, struct pl_call *call)
 {
 	static _Thread_local bool known_to_go;
 	struct pl_held held = pl_hold();
 
-	/* Go unblocks the faults on a thread that it meets for the first time. */
-	held.mask_changed |= !known_to_go;
-	known_to_go = true;
+	if (!known_to_go) {
+		introduce(core);
+		known_to_go = true;
+		held.mask_changed = true; /* Go has unblocked the faults */
+	}
 	call->error = (uintptr_t)pl_error;
 	core(call);
 	pl_release(&held);

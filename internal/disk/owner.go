@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"runtime"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -73,7 +74,7 @@ func (b *Batch) enqueue(requests []*request) {
 	}
 	switch {
 	case b.parked == nil:
-	case bytes > inlineBytes:
+	case bytes > inlineBytes || b.options.attended && !b.parked.ring.AdmitsThread():
 		b.handOver(b.parked)
 	case q != nil && !b.options.attended: // an attendant's Collect saves a system call
 		b.driveOnce(q)
@@ -194,8 +195,17 @@ func (b *Batch) handOver(q *queue) {
 	q.worker.Wake()
 }
 
+// A worker that is bound to a node has a thread to itself. So it is bound only if
+// there are no more than maxBound when it starts.
+const maxBound = 128
+
+var liveWorkers atomic.Int32
+
 func (b *Batch) work(q *queue) {
-	b.engine.moveToNode(q.node)
+	defer liveWorkers.Add(-1)
+	if liveWorkers.Add(1) <= maxBound {
+		b.engine.moveToNode(q.node)
+	}
 	for range q.worker {
 		b.mutex.Lock()
 		for b.drive(q, true); !b.rest(q); {

@@ -2,7 +2,6 @@ package disk
 
 import (
 	"math"
-	"path/filepath"
 	"time"
 
 	"github.com/peerlane/peerlane/dmaplan"
@@ -87,14 +86,11 @@ func newQueue(b *Batch, volume *nvme.Volume, site *memory.Site) *queue {
 	}
 	slabs := max(int(2*budget/memory.SlabSize), b.options.Depth)
 	q.bounces.staging.Most, q.bounces.relay.Most = slabs, slabs
-	// The drive's node is where its interrupts arrive.
-	if len(volume.Drives) > 0 && len(volume.Drives[0].Controllers) > 0 {
-		if node := sys.NUMANode(filepath.Join("/sys/class/nvme", volume.Drives[0].Controllers[0].Name)); node >= 0 {
-			q.node = node
-		}
+	if node := b.engine.shelfFor(volume.Device).node(volume); node >= 0 {
+		q.node = node
 	}
 	// Half, so that the next write's bytes are fetched meanwhile.
-	q.ring, q.stall.Ended, q.appends.maxBytes = uring.NewQueue(q.depth), b.wake, min(budget/2, maxAppend)
+	q.ring, q.stall.Ended, q.appends.maxBytes = uring.NewQueue(q.depth, volume.Device), b.wake, min(budget/2, maxAppend)
 	return q
 }
 
@@ -300,7 +296,7 @@ func (q *queue) submit(c *chunk) {
 	q.submitted++
 	if c.op.Blocking && q.batch.options.attended && q.active() == 1 && q.backlog.Len() == 0 {
 		// The caller would only wait for the thread that it woke.
-		_ = c.op.Run()
+		q.ring.Run(&c.op)
 		q.reaped = append(q.reaped, &c.op)
 	} else {
 		q.ring.Push(&c.op)

@@ -1,9 +1,12 @@
 package disk
 
 import (
+	"path/filepath"
 	"sync"
 
 	"github.com/peerlane/peerlane/internal/completion"
+	"github.com/peerlane/peerlane/internal/sys"
+	"github.com/peerlane/peerlane/nvme"
 )
 
 // maxShelved bounds the idle batches kept for one volume.
@@ -14,6 +17,20 @@ type shelf struct {
 	mutex  sync.Mutex
 	idle   []*Batch
 	totals completion.Totals // of the reads that needed none
+
+	locating   sync.Once
+	drivesNode int
+}
+
+// node returns the NUMA node where the volume's interrupts arrive, or -1. It is
+// read once, or each of many callers would hold a descriptor for that.
+func (s *shelf) node(v *nvme.Volume) int {
+	s.locating.Do(func() {
+		if s.drivesNode = -1; len(v.Drives) > 0 && len(v.Drives[0].Controllers) > 0 {
+			s.drivesNode = sys.NUMANode(filepath.Join("/sys/class/nvme", v.Drives[0].Controllers[0].Name))
+		}
+	})
+	return s.drivesNode
 }
 
 func (e *Engine) shelfFor(device uint64) *shelf {

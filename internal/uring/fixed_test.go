@@ -28,7 +28,7 @@ func readsFixed(t *testing.T, q *Queue, file File, region *Region, address uintp
 }
 
 func fixedFixture(t *testing.T, size int64) (*Queue, []byte, File, uintptr, *Region) {
-	q := newQueue(testRing(t), 8)
+	q := newQueue(testRing(t), 8, 0)
 	if !q.ring.hasTable {
 		t.Skip("sparse tables need Linux 5.19")
 	}

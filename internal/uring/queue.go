@@ -9,15 +9,24 @@ type Queue struct {
 	workers workers
 }
 
-// NewQueue returns a queue for up to depth ops at once.
-func NewQueue(depth int) *Queue {
+// NewQueue returns a queue for up to depth ops at once, on the files of one device.
+func NewQueue(depth int, device uint64) *Queue {
 	r, _ := newRing(depth)
-	return newQueue(r, depth)
+	return newQueue(r, depth, device)
 }
 
-func newQueue(r *ring, depth int) *Queue {
-	return &Queue{ring: r, workers: workers{ring: r, todo: make(chan *Op, depth), over: make(chan *Op, depth), woken: make(chan struct{}, 1)}}
+func newQueue(r *ring, depth int, device uint64) *Queue {
+	return &Queue{ring: r, workers: workers{
+		ring: r, turns: turnsOf(device), todo: make(chan *Op, depth), over: make(chan *Op, depth), woken: make(chan struct{}, 1),
+	}}
 }
+
+// AdmitsThread reports whether a thread of the caller's may use the queue without the
+// process gaining a kernel thread for each such caller.
+func (q *Queue) AdmitsThread() bool { return q.ring == nil || maySubmit() }
+
+// Run performs an op on the calling thread, in its turn with the workers' ops.
+func (q *Queue) Run(op *Op) { q.workers.turns.run(op) }
 
 // Probe returns nil if this process may use io_uring, and else the reason.
 func Probe() error {

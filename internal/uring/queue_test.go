@@ -17,11 +17,11 @@ import (
 
 func eachEngine(t *testing.T, test func(*testing.T, *Queue)) {
 	t.Run("workers", func(t *testing.T) {
-		q := newQueue(nil, 8)
+		q := newQueue(nil, 8, 0)
 		defer q.Close()
 		test(t, q)
 	})
-	t.Run("ring", func(t *testing.T) { test(t, newQueue(testRing(t), 8)) })
+	t.Run("ring", func(t *testing.T) { test(t, newQueue(testRing(t), 8, 0)) })
 }
 
 func testRing(t *testing.T) *ring {
@@ -127,7 +127,7 @@ func TestShortAndBusyAttemptsAreContinued(t *testing.T) {
 
 // A pipe gives the ring real short reads.
 func TestRingFinishesShortReads(t *testing.T) {
-	q := newQueue(testRing(t), 8)
+	q := newQueue(testRing(t), 8, 0)
 	_, _, memory := queueFixture(t, 10)
 	r, w, err := os.Pipe()
 	if err != nil {
@@ -153,7 +153,7 @@ func TestRingFinishesShortReads(t *testing.T) {
 }
 
 func TestPollingGivesWayToSleepForASlowOp(t *testing.T) {
-	q := newQueue(testRing(t), 8)
+	q := newQueue(testRing(t), 8, 0)
 	_, _, memory := queueFixture(t, 10)
 	r, w, err := os.Pipe()
 	if err != nil {

@@ -26,7 +26,10 @@ const (
 // rings counts those of the process.
 var rings atomic.Int64
 
-// errEnoughRings keeps rings, at two descriptors each, to a quarter of the process's limit.
+// maxRings bounds them, as does a quarter of the process's limit on descriptors. Each
+// has two, and can keep a thread asleep.
+const maxRings = 128
+
 var errEnoughRings = errors.New("rings already have their share of the process's descriptors")
 
 // ring is one io_uring. It does not ask for a single issuer, because goroutines
@@ -59,7 +62,7 @@ func newRing(depth int) (_ *ring, err error) {
 		}
 	}()
 	var limit unix.Rlimit
-	if count := rings.Add(1); unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) == nil && uint64(count) > limit.Cur/8 {
+	if count := rings.Add(1); count > maxRings || unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) == nil && uint64(count) > limit.Cur/8 {
 		return nil, errEnoughRings
 	}
 	params := sys.UringParams{Flags: sys.UringSetupSubmitAll | sys.UringSetupCoopTaskrun | sys.UringSetupTaskrunFlag}

@@ -2,13 +2,37 @@ package uring
 
 import "sync"
 
-// maxWorkers bounds the threads that one queue keeps blocked.
-const maxWorkers = 64
+const (
+	// maxWorkers bounds the threads that one queue keeps blocked, and maxPerDevice those of all
+	// a device's queues. A goroutine that waits its turn holds none, and waits only for that device.
+	maxWorkers   = 64
+	maxPerDevice = 128
+)
+
+// turns has an element for each blocking system call that a device is serving.
+type turns chan struct{}
+
+var deviceTurns sync.Map // device → turns
+
+func turnsOf(device uint64) turns {
+	t, known := deviceTurns.Load(device)
+	if !known {
+		t, _ = deviceTurns.LoadOrStore(device, make(turns, maxPerDevice))
+	}
+	return t.(turns)
+}
+
+func (t turns) run(op *Op) {
+	t <- struct{}{}
+	_ = op.Run()
+	<-t
+}
 
 // workers run ops by blocking system calls.
 type workers struct {
 	// ring, if there is one, is where the queue's owner sleeps.
 	ring       *ring
+	turns      turns
 	todo, over chan *Op
 	woken      chan struct{}
 	running    sync.WaitGroup
@@ -27,7 +51,7 @@ func (w *workers) push(op *Op) {
 
 func (w *workers) work() {
 	for op := range w.todo {
-		_ = op.Run()
+		w.turns.run(op)
 		if w.over <- op; w.ring != nil {
 			w.ring.wake()
 		}

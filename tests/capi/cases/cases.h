@@ -2,6 +2,7 @@
 #ifndef CASES_H
 #define CASES_H
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -51,6 +52,10 @@ peerlane_manager new_manager(enum peerlane_policy policy);
 
 /* Reports whether the request's part of the buffer equals its part of data. */
 bool arrived(const struct peerlane_request *request);
+
+#define CU(name, ...) EQUAL(((int (*)())dlsym(dlopen("libcuda.so.1", RTLD_NOW), #name))(__VA_ARGS__), 0)
+/* Makes the first GPU's primary context current. */
+void start_cuda(void);
 
 /* Reads "data" into host memory, with one manager for all calls. */
 struct peerlane_request use_library(void);

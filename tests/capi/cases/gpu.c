@@ -1,11 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0
 /* Transfers to GPU 0. The argument says whether they can be "direct" or only "staged". */
-#include <dlfcn.h>
 #include <sys/wait.h>
 
 #include "cases.h"
 
-#define CU(name, ...) EQUAL(((int (*)())dlsym(dlopen("libcuda.so.1", RTLD_NOW), #name))(__VA_ARGS__), 0)
 #define BIT(reason) (1ull << PEERLANE_REASON_##reason)
 
 static bool direct(void)
@@ -13,7 +11,7 @@ static bool direct(void)
 	return !strcmp(argument, "direct");
 }
 
-static void start_cuda(void)
+void start_cuda(void)
 {
 	void *context;
 	int device;
