@@ -35,7 +35,8 @@ func (m *Manager) Alloc(ctx context.Context, gpu int, size int64) (*Buffer, erro
 	return newBuffer(m.memory.Alloc(ctx, gpu, size))
 }
 
-// AllocHost allocates zeroed host memory, in huge pages where it can.
+// AllocHost allocates zeroed host memory, in huge pages where it can. A child
+// that C code forks gets a copy.
 func (m *Manager) AllocHost(size int64) (*Buffer, error) {
 	return newBuffer(m.memory.AllocHost(size))
 }

@@ -20,6 +20,7 @@
  * loads the core, which starts threads. A process that has made only set-up
  * calls may fork, and each child may use the managers that it inherits. In a
  * child forked after the core was loaded, other calls give PEERLANE_ERR_FORKED.
+ * It has a copy of each host buffer, as of any other memory.
  *
  * Signals are held back from the calling thread for the length of a call,
  * except while it sleeps for a result or a peer. The core's threads block every

@@ -3,6 +3,7 @@ package disk
 import (
 	"cmp"
 	"io/fs"
+	"os"
 	"sync"
 	"sync/atomic"
 
@@ -10,7 +11,9 @@ import (
 
 	"github.com/peerlane/peerlane/dmaplan"
 	"github.com/peerlane/peerlane/internal/lifetime"
+	"github.com/peerlane/peerlane/internal/memory"
 	"github.com/peerlane/peerlane/internal/route"
+	"github.com/peerlane/peerlane/internal/sys"
 	"github.com/peerlane/peerlane/nvme"
 )
 
@@ -54,6 +57,15 @@ type File struct {
 
 // unit is what direct I/O needs offsets and lengths to be multiples of.
 func (f *File) unit() int64 { return max(f.limits.OffsetAlign, f.limits.MemoryAlign) }
+
+// readAlign is what the addresses of direct reads into a buffer must be multiples of. Where a
+// fork could take a page from under the drive, no other store may share a page with a read.
+func (f *File) readAlign(b *memory.Buffer) int64 {
+	if b.Inherited && f.main.Align > 1 && (!sys.DirectIOPins || f.Volume.FileSystem == "nfs") {
+		return max(f.limits.MemoryAlign, int64(os.Getpagesize()))
+	}
+	return f.limits.MemoryAlign
+}
 
 // cachesByBlock reports whether the file system's use of the page cache is known.
 func (f *File) cachesByBlock() bool {

@@ -77,6 +77,9 @@ func (g *group) begin(o origin, requests []*request) (err error) {
 	if inFile.to == 0 {
 		return nil
 	}
+	if !g.write {
+		g.planner.Limits.MemoryAlign = f.readAlign(g.buffer)
+	}
 
 	var why route.Tally
 	if !placed {

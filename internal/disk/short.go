@@ -42,7 +42,7 @@ func (e *Engine) readShort(ctx context.Context, q *Request, end *completion.Comp
 
 	start, mayBeCached := completion.Now(), f.mayUseCache(q)
 	warm := mayBeCached && f.cache.warm.Load()
-	if warm && !f.readWarm(q.Range, address, end) || !warm && !f.readCold(q.Range, address, mayBeCached, end) {
+	if warm && !f.readWarm(q.Range, address, end) || !warm && !f.readCold(q.Range, address, f.readAlign(q.Buffer), mayBeCached, end) {
 		return false
 	}
 	// A virtual drive can answer before Linux looks again, so that a miss passes for a hit.
@@ -78,9 +78,9 @@ func (f *File) readWarm(r dmaplan.Range, address uintptr, end *completion.Comple
 }
 
 // readCold serves whole sectors that lie within the file.
-func (f *File) readCold(r dmaplan.Range, address uintptr, mayBeCached bool, end *completion.Completion) bool {
+func (f *File) readCold(r dmaplan.Range, address uintptr, align int64, mayBeCached bool, end *completion.Completion) bool {
 	page := int64(os.Getpagesize())
-	if f.main.Align == 1 || (r.FileOffset|r.Length)&(f.unit()-1) != 0 || int64(address)&(f.limits.MemoryAlign-1) != 0 ||
+	if f.main.Align == 1 || (r.FileOffset|r.Length)&(f.unit()-1) != 0 || (int64(address)|r.Length)&(align-1) != 0 ||
 		mayBeCached && f.cache.pages.Bytes(dmaplan.Down(r.FileOffset, page), dmaplan.Up(r.FileOffset+r.Length, page)) > 0 {
 		return false
 	}

@@ -239,18 +239,19 @@ func (st *stage) addCopy(t *step, inSlab uintptr) {
 
 // addressSpace names a buffer from [memory.Site.Addresses].
 type addressSpace struct {
-	site    *memory.Site
-	inPlace bool
+	site               *memory.Site
+	inPlace, inherited bool
 }
 
 func (q *streamQueue) addressesFor(t *step) *memory.Buffer {
 	backing := t.request.group.backing
-	key := addressSpace{backing.Site, len(backing.Windows) > 0 || t.pool != nil}
+	key := addressSpace{backing.Site, len(backing.Windows) > 0 || t.pool != nil, t.request.Buffer.Inherited}
 	if t.route == dmaplan.Staged {
 		key.site = q.engine.Memory.Host
 	}
 	if q.addresses[key] == nil {
 		q.addresses[key] = key.site.Addresses(key.inPlace)
+		q.addresses[key].Inherited = key.inherited
 	}
 	return q.addresses[key]
 }

@@ -34,6 +34,8 @@ type Buffer struct {
 	Serial uint64
 	// Foreign memory is the caller's, who may free it and allocate it again.
 	Foreign bool
+	// Inherited memory is ours, and forked children get a copy of it.
+	Inherited bool
 
 	pinned, wasHost bool
 	closing         lifetime.Once
@@ -136,6 +138,8 @@ func (m *Manager) allocHost(b *Buffer, s *Site) (*Backing, error) {
 	if err != nil {
 		return nil, err
 	}
+	sys.PassToChildren(address, b.Size)
+	b.Inherited = true
 	backing := m.hostBacking(gpu.Allocation{}, address, b.Size)
 	b.Pointer, backing.GPU, backing.pieces[0].region, backing.free = address, s.Device, region, free
 	return backing, nil

@@ -1,6 +1,7 @@
 package sys
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -52,6 +53,23 @@ func MapHost(length int64) (uintptr, error) {
 	}
 	return address, err
 }
+
+// PassToChildren gives forked children a copy of memory from Reserve. Since Linux 5.9
+// pinned pages are copied during the fork, so the parent keeps those that devices know.
+func PassToChildren(address uintptr, length int64) {
+	_ = unix.Madvise(Bytes(address, length), unix.MADV_DOFORK)
+}
+
+// DirectIOPins says that direct I/O pins its pages, as it does since Linux 6.5. Before
+// that a fork shares them, and a store then moves the parent to a copy that the drive
+// does not know. No call shows which it is, short of a fork during a read.
+var DirectIOPins = func() bool {
+	var system unix.Utsname
+	var major, minor int
+	_ = unix.Uname(&system)
+	_, _ = fmt.Sscanf(unix.ByteSliceToString(system.Release[:]), "%d.%d", &major, &minor)
+	return major > 6 || major == 6 && minor >= 5
+}()
 
 // Unmap releases a mapping.
 func Unmap(address uintptr, length int64) {
