@@ -22,7 +22,8 @@ func newFile(f *disk.File, err error) (*File, error) {
 func (m *Manager) Open(path string) (*File, error) { return m.OpenFile(path, os.O_RDONLY, 0) }
 
 // OpenFile opens a file as [os.OpenFile] does. O_DIRECT is added where it works.
-// With O_APPEND, writes are refused with [ErrInvalid].
+// With O_APPEND, writes are refused with [ErrInvalid]. Closing the File leaves the
+// process's fcntl locks.
 func (m *Manager) OpenFile(path string, flag int, perm fs.FileMode) (*File, error) {
 	return newFile(m.disk.Open(path, flag, perm))
 }

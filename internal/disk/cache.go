@@ -73,7 +73,6 @@ func (f *File) openReader() *descriptor {
 		_ = d.release(false)
 		return nil
 	}
-	d.borrowed = f.main.borrowed
 	return f.hold(d)
 }
 

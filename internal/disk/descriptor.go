@@ -20,17 +20,16 @@ type descriptor struct {
 	// owner closes it, if it came as an os.File.
 	owner io.Closer
 
-	// A borrowed descriptor was made from a caller's. A shared one is a duplicate,
-	// whose flags and position are the caller's too.
-	borrowed, shared bool
-	inode            inode
-	flags, source    int // what it was made with, and from
+	// A shared one is a duplicate of a caller's, whose flags and position are the caller's too.
+	shared        bool
+	inode         inode
+	flags, source int // what it was made with, and from which descriptor, or -1
 }
 
 type inode struct{ device, number uint64 }
 
 func newDescriptor(fd int, owner io.Closer) *descriptor {
-	return &descriptor{File: uring.File{FD: fd, Align: 1}, owner: owner}
+	return &descriptor{File: uring.File{FD: fd, Align: 1}, owner: owner, flags: -1, source: -1}
 }
 
 func (d *descriptor) close() error {
@@ -43,9 +42,9 @@ func (d *descriptor) close() error {
 func inodeIn(s *unix.Statx_t) inode { return inode{unix.Mkdev(s.Dev_major, s.Dev_minor), s.Ino} }
 
 // Closing any descriptor of a file drops all of the process's classic fcntl locks
-// on it. So a borrowed one is kept open if the file may have a lock, until the process
+// on it. So ours is kept open if the file may have a lock, until the process
 // has no other descriptor through which it could hold or take one. Meanwhile it
-// serves the file's next adoption, so that they do not pile up.
+// serves the file's next opening or adoption, so that they do not pile up.
 var kept struct {
 	sync.Mutex
 	files    map[inode]*keptFile
@@ -60,10 +59,13 @@ type keptFile struct {
 	other       int // a descriptor that was not kept when last seen
 }
 
+// lastingFlags are those that make a difference to a descriptor once it is open.
+const lastingFlags = unix.O_ACCMODE | unix.O_DIRECT | unix.O_SYNC | unix.O_DSYNC | unix.O_APPEND
+
 // borrow opens a descriptor's file again with some flags, or with shared, duplicates it.
 func borrow(fd int, stat *unix.Statx_t, flags int, shared bool) (*descriptor, error) {
 	if !shared {
-		flags &= unix.O_ACCMODE | unix.O_DIRECT | unix.O_SYNC | unix.O_DSYNC | unix.O_APPEND
+		flags &= lastingFlags
 	}
 	id := inodeIn(stat)
 	own := takeKept(id, func(k *descriptor) bool {
@@ -86,8 +88,29 @@ func borrow(fd int, stat *unix.Statx_t, flags int, shared bool) (*descriptor, er
 		}
 	}
 	d := newDescriptor(own, nil)
-	d.borrowed, d.shared, d.inode, d.flags, d.source = true, shared, id, flags, fd
+	d.shared, d.inode, d.flags, d.source = shared, id, flags, fd
 	return d, nil
+}
+
+// reopenKept does what opening a path would, with a kept descriptor. It returns -1 if none serves.
+func reopenKept(path string, flags int) (fd int) {
+	kept.Lock()
+	none := len(kept.files) == 0
+	kept.Unlock()
+	if none || flags&^(lastingFlags|unix.O_CREAT|unix.O_TRUNC|unix.O_NOFOLLOW|unix.O_CLOEXEC|unix.O_NONBLOCK) != 0 {
+		return -1
+	}
+	var stat unix.Statx_t
+	lookUp, rights := 0, [...]uint32{unix.R_OK, unix.W_OK, unix.R_OK | unix.W_OK, unix.R_OK | unix.W_OK}[flags&unix.O_ACCMODE]
+	if flags&unix.O_NOFOLLOW != 0 {
+		lookUp = unix.AT_SYMLINK_NOFOLLOW
+	}
+	if unix.Statx(unix.AT_FDCWD, path, lookUp, unix.STATX_INO, &stat) != nil || unix.Faccessat(unix.AT_FDCWD, path, rights, unix.AT_EACCESS) != nil {
+		return -1
+	}
+	return takeKept(inodeIn(&stat), func(k *descriptor) bool {
+		return !k.shared && k.flags == flags&lastingFlags && (flags&unix.O_TRUNC == 0 || unix.Ftruncate(k.FD, 0) == nil)
+	})
 }
 
 func takeKept(id inode, suits func(*descriptor) bool) (fd int) {
@@ -113,13 +136,9 @@ func (d *descriptor) firstLock() (lock unix.Flock_t, found bool) {
 	return lock, found
 }
 
-// release closes the descriptor or keeps it. If that comes late, the caller may
-// be taking a lock at this moment.
-func (d *descriptor) release(late bool) error {
-	if !d.borrowed {
-		return d.close()
-	}
-	if _, locked := d.firstLock(); !locked && !late {
+// release closes the descriptor, or keeps it if the file has a lock, or the caller may be taking one.
+func (d *descriptor) release(mayBeLocking bool) error {
+	if _, locked := d.firstLock(); !locked && !mayBeLocking {
 		return d.close()
 	}
 	kept.Lock()

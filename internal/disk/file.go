@@ -41,6 +41,7 @@ type File struct {
 	main, cached                   *descriptor
 	descriptors                    []*descriptor // all that are to be closed
 	readable, writable, appendOnly bool
+	adopted                        bool
 	readsBlock                     bool // the file system cannot be trusted to start a read and return
 
 	limits     dmaplan.Limits
@@ -86,12 +87,12 @@ func (f *File) acquire() error {
 func (f *File) release() { _ = f.drop(true) }
 
 // drop closes the descriptors if nobody else uses them. With late, the caller's
-// Close may have returned long ago.
+// Close may have returned long ago, and it may be locking the descriptor that was adopted.
 func (f *File) drop(late bool) (err error) {
 	if f.refs.Drop() {
 		f.cache.pages.Close()
 		for _, d := range f.descriptors {
-			err = cmp.Or(err, d.release(late))
+			err = cmp.Or(err, d.release(late && f.adopted))
 		}
 	}
 	return err

@@ -19,19 +19,30 @@ import (
 // Open opens a file as [os.OpenFile] does.
 func (e *Engine) Open(path string, flag int, perm fs.FileMode) (*File, error) {
 	return e.newFile(path, func(f *File) error {
-		// Opening a pipe would wait for its other end, only to be refused then.
-		flags := flag | unix.O_NONBLOCK
-		fd, err := sys.Open(path, flags, perm)
-		if err == unix.EWOULDBLOCK {
-			fd, err = sys.Open(path, flag, perm) // somebody has a lease to give up
-		}
-		if err == unix.ENXIO && isPipe(path) {
-			return errNotAFile
-		} else if err != nil {
+		fd, flags, err := openPath(path, flag, perm)
+		if err != nil {
 			return err
 		}
-		return f.openOn(f.hold(newDescriptor(fd, nil)), flags)
+		first := f.hold(newDescriptor(fd, nil))
+		first.flags = flag & lastingFlags
+		return f.openOn(first, flags)
 	})
+}
+
+// openPath returns a descriptor, and the flags that it may have.
+func openPath(path string, flag int, perm fs.FileMode) (fd, flags int, err error) {
+	if fd = reopenKept(path, flag); fd >= 0 {
+		return fd, flag, nil
+	}
+	// Opening a pipe would wait for its other end, only to be refused then.
+	fd, err = sys.Open(path, flag|unix.O_NONBLOCK, perm)
+	if err == unix.EWOULDBLOCK {
+		fd, err = sys.Open(path, flag, perm) // somebody has a lease to give up
+	}
+	if err == unix.ENXIO && isPipe(path) {
+		err = errNotAFile
+	}
+	return fd, flag | unix.O_NONBLOCK, err
 }
 
 var errNotAFile = fmt.Errorf("%w: not a regular file or block device", fs.ErrInvalid)
@@ -44,6 +55,7 @@ func isPipe(path string) bool {
 // Adopt makes a File for what a descriptor refers to. That stays the caller's.
 func (e *Engine) Adopt(fd int, name string) (*File, error) {
 	return e.newFile(name, func(f *File) error {
+		f.adopted = true
 		stat, flags, err := describe(fd)
 		if err != nil {
 			return err
@@ -111,7 +123,7 @@ func describe(fd int) (stat unix.Statx_t, flags int, err error) {
 // openOn learns the file from its first descriptor, which has those flags, and gets the others.
 func (f *File) openOn(first *descriptor, flags int) error {
 	stat, err := examine(first.FD, flags)
-	if err != nil {
+	if first.inode = inodeIn(&stat); err != nil {
 		return err
 	}
 	f.readable, f.writable = flags&unix.O_ACCMODE != unix.O_WRONLY, flags&unix.O_ACCMODE != unix.O_RDONLY
@@ -211,9 +223,7 @@ func (f *File) chooseDescriptors(first *descriptor, stat *unix.Statx_t, flags in
 	if err != nil {
 		return direct, err
 	}
-	// It is closed as the first is: only an adopted file has a caller's locks to spare.
-	f.hold(second).borrowed = first.borrowed
-	if direct {
+	if f.hold(second); direct {
 		f.cached = second
 	}
 	if f.main = f.cached; wanted && direct {

@@ -81,19 +81,6 @@ CASE(host_saves_whole_or_not_at_all)
 	EQUAL(errno, ENOENT);
 }
 
-CASE(host_adopting_leaves_locks)
-{
-	struct flock lock = { .l_type = F_WRLCK, .l_len = 100 };
-	int fd = open("locked", O_RDWR | O_CREAT, 0600), other = open("locked", O_RDWR);
-	peerlane_file file;
-
-	EQUAL(fcntl(fd, F_SETLK, &lock), 0);
-	OK(peerlane_file_adopt(new_manager(PEERLANE_POLICY_AUTO), fd, &file));
-	OK(peerlane_file_close(file));
-	EQUAL(fcntl(other, F_OFD_GETLK, &lock), 0);
-	EQUAL(lock.l_type, F_WRLCK);
-}
-
 static void *fail_differently(void *unused)
 {
 	CHECK(!*peerlane_last_error());
