@@ -3,6 +3,8 @@ package gpu
 // #include "driver.h"
 import "C"
 
+import "github.com/peerlane/peerlane/internal/sys"
+
 // Kind is the sort of memory that a pointer points to.
 type Kind uint8
 
@@ -23,7 +25,7 @@ type Allocation struct {
 	Kind  Kind
 	Start uintptr
 	Size  int64
-	// ID differs if the same address is freed and allocated again.
+	// ID differs if the same address is freed and allocated again. It is 0 if CUDA gives none.
 	ID      uint64
 	Ordinal int
 	// Context is the owning CUcontext. It is 0 for pieces and pool memory.
@@ -31,7 +33,8 @@ type Allocation struct {
 	// Continues is set if memory that follows may be part of the same object.
 	Continues bool
 
-	_ struct{}
+	// block is what to pin for a small allocation: the 2 MiB that it shares with others.
+	block pinRange
 }
 
 // Query looks a pointer up. It does not start CUDA: in a process that has not,
@@ -62,6 +65,9 @@ func Query(pointer uintptr) (Allocation, error) {
 		// made of smaller ones.
 		mappingEnd := uintptr(a.mapping_start) + uintptr(a.mapping_size)
 		found.Continues = found.Continues || mappingEnd < end
+		if a.mapping_size == sys.BlockSize && a.mapping_id != 0 {
+			found.block = pinRange{id: uint64(a.mapping_id), start: uintptr(a.mapping_start), size: sys.BlockSize, shared: true}
+		}
 		start, end = max(start, uintptr(a.mapping_start)), min(end, mappingEnd)
 	}
 	found.Start, found.Size = start, int64(end-start)
@@ -69,7 +75,12 @@ func Query(pointer uintptr) (Allocation, error) {
 }
 
 // Current reports whether the allocation is still the one at its address.
+// Without an ID, one of the same kind, extent and owner passes for it.
 func (a *Allocation) Current() bool {
+	if a.ID == 0 {
+		now, err := Query(a.Start)
+		return err == nil && now == *a
+	}
 	now := C.pl_query(C.pl_pointer(a.Start), false)
 	return now.result == C.PL_CUDA_SUCCESS && uint64(now.id) == a.ID
 }

@@ -11,6 +11,7 @@
 typedef unsigned pl_result;
 typedef unsigned long long pl_pointer;
 typedef struct CUctx_st *pl_context;
+typedef struct CUgreenCtx_st *pl_green;
 typedef struct CUstream_st *pl_stream;
 typedef struct CUevent_st *pl_event;
 
@@ -24,6 +25,8 @@ typedef struct CUevent_st *pl_event;
 	X(CUDA_ERROR_INVALID_CONTEXT, 201) \
 	X(CUDA_ERROR_NOT_READY, 600) \
 	X(CUDA_ERROR_NOT_SUPPORTED, 801) \
+	X(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, 900) \
+	X(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, 906) \
 	X(CU_DEVICE_ATTRIBUTE_INTEGRATED, 18) \
 	X(CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED, 86) \
 	X(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES, 100) \
@@ -46,10 +49,12 @@ typedef struct CUevent_st *pl_event;
 	X(CU_POINTER_ATTRIBUTE_RANGE_SIZE, 12) \
 	X(CU_POINTER_ATTRIBUTE_MAPPING_SIZE, 18) \
 	X(CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR, 19) \
+	X(CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID, 20) \
 	X(CU_MEMORYTYPE_HOST, 1) \
 	X(CU_MEMORYTYPE_DEVICE, 2) \
 	X(CU_MEMHOSTREGISTER_PORTABLE, 1) \
 	X(CU_MEMHOSTREGISTER_DEVICEMAP, 2) \
+	X(CU_STREAM_DEFAULT, 0) \
 	X(CU_STREAM_NON_BLOCKING, 1) \
 	X(CU_STREAM_CAPTURE_STATUS_NONE, 0) \
 	X(CU_STREAM_CAPTURE_MODE_RELAXED, 2) \
@@ -71,12 +76,18 @@ enum { PL_CONSTANTS(PL_ENUMERATOR) };
 	X(cuDeviceTotalMem_v2, (size_t *, int)) \
 	X(cuDevicePrimaryCtxRetain, (pl_context *, int)) \
 	X(cuDevicePrimaryCtxRelease_v2, (int)) \
+	X(cuDevicePrimaryCtxGetState, (int, unsigned *, int *)) \
+	X(cuCtxGetCurrent, (pl_context *)) \
+	X(cuCtxGetDevice, (int *)) \
+	X(cuCtxGetStreamPriorityRange, (int *, int *)) \
 	X(cuCtxPushCurrent_v2, (pl_context)) \
 	X(cuCtxPopCurrent_v2, (pl_context *)) \
 	X(cuCtxSynchronize, (void)) \
 	X(cuMemAlloc_v2, (pl_pointer *, size_t)) \
 	X(cuMemFree_v2, (pl_pointer)) \
 	X(cuMemGetInfo_v2, (size_t *, size_t *)) \
+	X(cuMemHostAlloc, (void **, size_t, unsigned)) \
+	X(cuMemFreeHost, (void *)) \
 	X(cuMemHostRegister_v2, (void *, size_t, unsigned)) \
 	X(cuMemHostGetDevicePointer_v2, (pl_pointer *, void *, unsigned)) \
 	X(cuMemHostUnregister, (void *)) \
@@ -86,7 +97,7 @@ enum { PL_CONSTANTS(PL_ENUMERATOR) };
 	X(cuPointerGetAttribute, (void *, unsigned, pl_pointer)) \
 	X(cuPointerGetAttributes, (unsigned, unsigned *, void **, pl_pointer)) \
 	X(cuPointerSetAttribute, (const void *, unsigned, pl_pointer)) \
-	X(cuStreamCreate, (pl_stream *, unsigned)) \
+	X(cuStreamCreateWithPriority, (pl_stream *, unsigned, int)) \
 	X(cuStreamDestroy_v2, (pl_stream)) \
 	X(cuStreamGetCtx, (pl_stream, pl_context *)) \
 	X(cuStreamSynchronize, (pl_stream)) \
@@ -103,7 +114,7 @@ struct pl_copy_attributes {
 	unsigned hints[4], flags;
 };
 
-/* Since CUDA 10.0, 10.0, 10.1, 11.3, 11.7, 12.0 and 13.0. */
+/* Since CUDA 10.0, 10.0, 10.1, 11.3, 11.7, 12.0, 12.5 and 13.0. */
 #define PL_OPTIONAL_CALLS(X) \
 	X(cuLaunchHostFunc, (pl_stream, void (*)(void *), void *)) \
 	X(cuStreamIsCapturing, (pl_stream, unsigned *)) \
@@ -111,6 +122,7 @@ struct pl_copy_attributes {
 	X(cuFlushGPUDirectRDMAWrites, (unsigned, unsigned)) \
 	X(cuMemGetHandleForAddressRange, (void *, pl_pointer, size_t, unsigned, unsigned long long)) \
 	X(cuStreamGetId, (pl_stream, unsigned long long *)) \
+	X(cuStreamGetCtx_v2, (pl_stream, pl_context *, pl_green *)) \
 	X(cuMemcpyBatchAsync_v2, (pl_pointer *, pl_pointer *, size_t *, size_t, struct CUmemcpyAttributes_st *, size_t *, size_t, pl_stream))
 
 #endif

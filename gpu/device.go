@@ -54,28 +54,6 @@ func Describe(ordinal int) (Properties, error) {
 	}, nil
 }
 
-// Device is a GPU with its primary context retained.
-type Device struct {
-	Properties
-	context C.uintptr_t
-}
-
-// Open retains a GPU's primary context, which the CUDA runtime also uses.
-func Open(ordinal int) (*Device, error) {
-	properties, err := Describe(ordinal)
-	if err != nil {
-		return nil, err
-	}
-	answer := C.pl_retain(properties.handle)
-	if err := check("open GPU", answer.result); err != nil {
-		return nil, err
-	}
-	return &Device{properties, C.uintptr_t(answer.value)}, nil
-}
-
-// Close releases the context.
-func (d *Device) Close() error { return check("close GPU", C.pl_release(d.handle)) }
-
 // Alloc allocates GPU memory. Memory that this process has freed, or given to
 // [FreeAside], returns only once its pin has drained, so Alloc waits for that
 // before it gives up.
@@ -103,6 +81,9 @@ func (d *Device) FreeMemory() int64 { return int64(C.pl_free_memory(d.context).v
 
 // Free frees what Alloc returned.
 func (d *Device) Free(pointer uintptr) error {
+	if d.Lost() {
+		return nil
+	}
 	return check("free GPU memory", C.pl_free(d.context, C.pl_pointer(pointer)))
 }
 
@@ -119,6 +100,9 @@ func (d *Device) HostPointer(address uintptr) (uintptr, error) {
 
 // UnregisterHost undoes RegisterHost.
 func (d *Device) UnregisterHost(address uintptr) error {
+	if d.Lost() {
+		return nil
+	}
 	return check("unpin host memory", C.pl_host_unregister(d.context, C.uintptr_t(address)))
 }
 
@@ -134,38 +118,6 @@ func (d *Device) ExportDMABuf(pointer uintptr, size int64) (fd int, offset int64
 	return int(int32(answer.value)), offset, check("export a dma-buf", answer.result)
 }
 
-// streamPerThread is CU_STREAM_PER_THREAD. It means nothing to a goroutine.
-const streamPerThread = 2
-
-// Await waits for the work queued on a stream or, if stream is 0, in a whole
-// context. owner is that CUcontext, or 0 for the device's primary one.
-func (d *Device) Await(owner, stream uintptr) error {
-	handle := d.context
-	if owner != 0 {
-		handle = C.uintptr_t(owner)
-	}
-	if stream == 0 || stream == streamPerThread {
-		return check("wait for earlier GPU work", C.pl_context_wait(handle))
-	}
-	return check("wait for the stream", C.pl_stream_wait(handle, C.uintptr_t(stream)))
-}
-
-// IsDefaultStream reports whether a handle stands for a context's default
-// stream, legacy or per-thread, rather than for one stream.
-func IsDefaultStream(stream uintptr) bool { return stream <= streamPerThread }
-
-// AwaitStream waits for a stream whose GPU is not known. For a default stream
-// it waits for the calling thread's context, if it has one.
-func AwaitStream(stream uintptr) error {
-	if err := load(); err != nil {
-		return err
-	}
-	if IsDefaultStream(stream) {
-		return check("wait for earlier GPU work", C.pl_context_wait(0))
-	}
-	return check("wait for the stream", C.pl_stream_wait(0, C.uintptr_t(stream)))
-}
-
 // ShowsPeerWrites reports whether a kernel that is already running sees what
 // other devices have written, once FlushPeerWrites has returned.
 func (d *Device) ShowsPeerWrites() bool { return d.ordered || d.needsFlush }
@@ -178,7 +130,7 @@ func (d *Device) Coherent() bool { return d.coherent }
 // FlushPeerWrites makes what other devices have written visible to kernels,
 // on GPUs that do not order such writes themselves.
 func (d *Device) FlushPeerWrites() error {
-	if !d.needsFlush {
+	if !d.needsFlush || d.Lost() {
 		return nil
 	}
 	return check("flush peer writes", C.pl_flush(d.context))

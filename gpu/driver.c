@@ -38,12 +38,16 @@ const char *pl_error_text(pl_result result)
 /* In any other mode, allocating or querying would spoil a graph capture on another thread. */
 static __thread unsigned capture_mode;
 
-static pl_result push(pl_context context)
+static void relax(void)
 {
-	pl_result result = cu.cuCtxPushCurrent_v2(context);
-
 	capture_mode = PL_CU_STREAM_CAPTURE_MODE_RELAXED;
-	if (!result && cu.cuThreadExchangeStreamCaptureMode)
+	if (cu.cuThreadExchangeStreamCaptureMode)
+		cu.cuThreadExchangeStreamCaptureMode(&capture_mode);
+}
+
+static pl_result restore(pl_result result)
+{
+	if (capture_mode != PL_CU_STREAM_CAPTURE_MODE_RELAXED)
 		cu.cuThreadExchangeStreamCaptureMode(&capture_mode);
 	return result;
 }
@@ -51,15 +55,16 @@ static pl_result push(pl_context context)
 static pl_result pop(pl_result result)
 {
 	pl_context popped;
-	pl_result failure;
+	pl_result failure = cu.cuCtxPopCurrent_v2(&popped);
 
-	if (capture_mode != PL_CU_STREAM_CAPTURE_MODE_RELAXED)
-		cu.cuThreadExchangeStreamCaptureMode(&capture_mode);
-	failure = cu.cuCtxPopCurrent_v2(&popped);
 	return result ? result : failure;
 }
 
-#define WITHIN(context, call) (push((pl_context)(context)) ?: pop(call))
+/* Neither nests. */
+#define RELAXED(call) (relax(), restore(call))
+#define WITHIN(context, call) (cu.cuCtxPushCurrent_v2((pl_context)(context)) ?: pop(RELAXED(call)))
+
+#define LEGACY_STREAM ((pl_stream)1)
 
 struct pl_answer pl_count(void)
 {
@@ -101,14 +106,32 @@ struct pl_device pl_describe(int ordinal)
 struct pl_answer pl_retain(int handle)
 {
 	pl_context context = NULL;
-	pl_result result = cu.cuDevicePrimaryCtxRetain(&context, handle);
+	pl_result result = RELAXED(cu.cuDevicePrimaryCtxRetain(&context, handle));
 
 	return (struct pl_answer){ result, (uintptr_t)context };
 }
 
 pl_result pl_release(int handle)
 {
-	return cu.cuDevicePrimaryCtxRelease_v2(handle);
+	return RELAXED(cu.cuDevicePrimaryCtxRelease_v2(handle));
+}
+
+bool pl_primary_is_active(int handle)
+{
+	unsigned flags;
+	int active = 0;
+
+	return !cu.cuDevicePrimaryCtxGetState(handle, &flags, &active) && active;
+}
+
+uintptr_t pl_current_on(int ordinal)
+{
+	pl_context context = NULL;
+	int wanted, current;
+
+	if (cu.cuDeviceGet(&wanted, ordinal) || cu.cuCtxGetDevice(&current) || current != wanted || cu.cuCtxGetCurrent(&context))
+		return 0;
+	return (uintptr_t)context;
 }
 
 struct pl_allocation pl_query(pl_pointer pointer, bool whole)
@@ -123,11 +146,13 @@ struct pl_allocation pl_query(pl_pointer pointer, bool whole)
 	void *answers[] = { &a.id, &a.type, &a.managed, &a.ordinal, &a.context, &a.start, &a.size };
 
 	a.result = cu.cuPointerGetAttributes(whole ? sizeof(which) / sizeof(*which) : 1, which, answers, pointer);
-	/* The plural call is not documented to know these two, and old drivers lack them. */
+	/* The plural call is not documented to know these, and old drivers lack them. */
 	if (whole && a.type == PL_CU_MEMORYTYPE_DEVICE &&
 	    (cu.cuPointerGetAttribute(&a.mapping_start, PL_CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR, pointer) ||
 	     cu.cuPointerGetAttribute(&a.mapping_size, PL_CU_POINTER_ATTRIBUTE_MAPPING_SIZE, pointer)))
 		a.mapping_size = 0;
+	if (a.mapping_size > a.size && cu.cuPointerGetAttribute(&a.mapping_id, PL_CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID, pointer))
+		a.mapping_id = 0;
 	return a;
 }
 
@@ -159,6 +184,19 @@ struct pl_answer pl_free_memory(uintptr_t context)
 	return (struct pl_answer){ result, available };
 }
 
+struct pl_answer pl_host_alloc(uintptr_t context, size_t size)
+{
+	void *address = NULL;
+	pl_result result = WITHIN(context, cu.cuMemHostAlloc(&address, size, 0));
+
+	return (struct pl_answer){ result, (uintptr_t)address };
+}
+
+pl_result pl_host_free(uintptr_t context, uintptr_t address)
+{
+	return WITHIN(context, cu.cuMemFreeHost((void *)address));
+}
+
 pl_result pl_host_register(uintptr_t context, uintptr_t address, size_t size)
 {
 	return WITHIN(context, cu.cuMemHostRegister_v2((void *)address, size,
@@ -187,14 +225,26 @@ struct pl_answer pl_export(uintptr_t context, pl_pointer pointer, size_t size)
 	return (struct pl_answer){ result, fd };
 }
 
+/*
+ * Fails if waiting for a stream would spoil a capture: its own or, for the legacy
+ * stream, that of any blocking one. Asking does no harm.
+ */
+static pl_result refuse_capture(pl_stream stream)
+{
+	unsigned status = PL_CU_STREAM_CAPTURE_STATUS_NONE;
+	pl_result result = cu.cuStreamIsCapturing ? cu.cuStreamIsCapturing(stream, &status) : PL_CUDA_SUCCESS;
+
+	return result ?: status == PL_CU_STREAM_CAPTURE_STATUS_NONE ? PL_CUDA_SUCCESS : PL_CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+}
+
+static pl_result await_context(void)
+{
+	return refuse_capture(LEGACY_STREAM) ?: cu.cuCtxSynchronize();
+}
+
 pl_result pl_context_wait(uintptr_t context)
 {
-	pl_result result;
-
-	if (context)
-		return WITHIN(context, cu.cuCtxSynchronize());
-	result = cu.cuCtxSynchronize();
-	return result == PL_CUDA_ERROR_INVALID_CONTEXT || result == PL_CUDA_ERROR_NOT_INITIALIZED ? PL_CUDA_SUCCESS : result;
+	return context ? WITHIN(context, await_context()) : RELAXED(await_context());
 }
 
 pl_result pl_flush(uintptr_t context)
@@ -206,7 +256,9 @@ pl_result pl_flush(uintptr_t context)
 struct pl_answer pl_stream_create(uintptr_t context)
 {
 	pl_stream stream = NULL;
-	pl_result result = WITHIN(context, cu.cuStreamCreate(&stream, PL_CU_STREAM_NON_BLOCKING));
+	int least, greatest;
+	pl_result result = WITHIN(context, cu.cuCtxGetStreamPriorityRange(&least, &greatest) ?:
+					   cu.cuStreamCreateWithPriority(&stream, PL_CU_STREAM_NON_BLOCKING, greatest));
 
 	return (struct pl_answer){ result, (uintptr_t)stream };
 }
@@ -216,12 +268,55 @@ pl_result pl_stream_destroy(uintptr_t context, uintptr_t stream)
 	return WITHIN(context, cu.cuStreamDestroy_v2((pl_stream)stream));
 }
 
+/*
+ * Finds a stream's context, unless that is given. A green context may be current
+ * on one thread only, so its streams are used from its primary context. Its default
+ * stream has no handle there: that needs the calling thread's own as the entry.
+ */
+static pl_result find_context(pl_stream stream, pl_context *context, pl_context *entry)
+{
+	bool is_default = (uintptr_t)stream <= (uintptr_t)LEGACY_STREAM;
+	pl_context found = NULL;
+	pl_green green = NULL;
+	pl_result result = PL_CUDA_SUCCESS;
+
+	if (!*context || is_default)
+		result = cu.cuStreamGetCtx_v2 ? cu.cuStreamGetCtx_v2(stream, &found, &green) : cu.cuStreamGetCtx(stream, &found);
+	if (result && !*context)
+		return result;
+	*entry = *context = *context ?: found;
+	return green && is_default && found == *context ? cu.cuCtxGetCurrent(entry) : PL_CUDA_SUCCESS;
+}
+
+/* Work in a blocking stream follows the legacy stream's, and so stands in for that. */
+static pl_result await_legacy_indirectly(void)
+{
+	pl_stream stream;
+	pl_event event;
+	pl_result result = cu.cuStreamCreateWithPriority(&stream, PL_CU_STREAM_DEFAULT, 0);
+
+	if (result)
+		return result;
+	if (!(result = cu.cuEventCreate(&event, PL_CU_EVENT_DISABLE_TIMING))) {
+		result = cu.cuEventRecord(event, stream) ?: cu.cuEventSynchronize(event);
+		cu.cuEventDestroy_v2(event);
+	}
+	cu.cuStreamDestroy_v2(stream);
+	return result;
+}
+
+static pl_result await_stream(pl_stream stream)
+{
+	pl_result result = refuse_capture(stream) ?: cu.cuStreamSynchronize(stream);
+
+	return result == PL_CUDA_ERROR_STREAM_CAPTURE_IMPLICIT ? await_legacy_indirectly() : result;
+}
+
 pl_result pl_stream_wait(uintptr_t context, uintptr_t stream)
 {
-	pl_context owner = (pl_context)context;
-	pl_result result = owner ? PL_CUDA_SUCCESS : cu.cuStreamGetCtx((pl_stream)stream, &owner);
+	pl_context owner = (pl_context)context, entry;
 
-	return result ?: WITHIN(owner, cu.cuStreamSynchronize((pl_stream)stream));
+	return find_context((pl_stream)stream, &owner, &entry) ?: WITHIN(entry, await_stream((pl_stream)stream));
 }
 
 struct pl_answer pl_event_create(uintptr_t context)
@@ -242,24 +337,16 @@ pl_result pl_event_check(uintptr_t context, uintptr_t event, bool wait)
 	return WITHIN(context, (wait ? cu.cuEventSynchronize : cu.cuEventQuery)((pl_event)event));
 }
 
-static pl_result describe_stream(pl_stream stream, struct pl_found_stream *found)
-{
-	unsigned status = PL_CU_STREAM_CAPTURE_STATUS_NONE;
-	pl_result result = cu.cuStreamIsCapturing(stream, &status);
-
-	found->capturing = !result && status != PL_CU_STREAM_CAPTURE_STATUS_NONE;
-	return result || found->capturing ? result : cu.cuStreamGetId(stream, &found->id);
-}
-
 struct pl_found_stream pl_stream_find(uintptr_t context, uintptr_t stream)
 {
 	struct pl_found_stream found = { .result = PL_CUDA_ERROR_NOT_SUPPORTED };
-	pl_context owner = (pl_context)context;
+	pl_context owner = (pl_context)context, entry = NULL;
 
 	if (cu.cuStreamGetId)
-		found.result = (owner ? PL_CUDA_SUCCESS : cu.cuStreamGetCtx((pl_stream)stream, &owner)) ?:
-			       WITHIN(owner, describe_stream((pl_stream)stream, &found));
+		found.result = find_context((pl_stream)stream, &owner, &entry) ?:
+			       WITHIN(entry, refuse_capture((pl_stream)stream) ?: cu.cuStreamGetId((pl_stream)stream, &found.id));
 	found.context = (uintptr_t)owner;
+	found.entry = (uintptr_t)entry;
 	return found;
 }
 

@@ -16,10 +16,11 @@ import (
 )
 
 // CallersStream is a stream of the program's own. Its handle is good only during
-// the call that brought it and, if it is the per-thread stream, on that thread.
+// the call that brought it and, if it is a default stream, on that thread.
 type CallersStream struct {
-	ID              StreamID
-	context, handle C.uintptr_t
+	ID StreamID
+	// The calling thread uses the stream from entry. Any may enter context.
+	context, entry, handle C.uintptr_t
 }
 
 // StreamID is the same for every handle of one stream, and is never used again.
@@ -27,13 +28,14 @@ type StreamID struct{ context, number uint64 }
 
 // FindStream looks up a CUstream. A default stream is that of the context owner
 // or, if that is 0, of the device. Without either, it is the calling thread's.
+// A thread that has a green context of that one current means the green context's.
 func FindStream(d *Device, owner, handle uintptr) (CallersStream, error) {
 	if err := load(); err != nil {
 		return CallersStream{}, err
 	}
 	context := C.uintptr_t(owner)
-	if owner == 0 && d != nil {
-		context = d.context
+	if d != nil {
+		context = d.contextOr(owner)
 	}
 	if !IsDefaultStream(handle) {
 		context = 0
@@ -43,20 +45,22 @@ func FindStream(d *Device, owner, handle uintptr) (CallersStream, error) {
 		return CallersStream{}, fmt.Errorf("%w: a transfer in a stream needs a driver for CUDA 12 or later", errors.ErrUnsupported)
 	} else if found.result == C.PL_CUDA_ERROR_INVALID_CONTEXT && context == 0 && IsDefaultStream(handle) {
 		return CallersStream{}, fmt.Errorf("%w: the default stream of host memory is that of the thread's CUDA context, and it has none; name a stream", fs.ErrInvalid)
-	} else if found.capturing {
+	} else if found.result == C.PL_CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED {
 		return CallersStream{}, fmt.Errorf("%w: the stream is being captured, and a graph cannot hold a transfer", fs.ErrInvalid)
+	} else if found.result == C.PL_CUDA_ERROR_STREAM_CAPTURE_IMPLICIT {
+		return CallersStream{}, fmt.Errorf("%w: the legacy default stream takes no work while a blocking stream is being captured", fs.ErrInvalid)
 	}
-	return CallersStream{StreamID{uint64(found.context), uint64(found.id)}, found.context, C.uintptr_t(handle)}, check("find the stream", found.result)
+	return CallersStream{StreamID{uint64(found.context), uint64(found.id)}, found.context, found.entry, C.uintptr_t(handle)}, check("find the stream", found.result)
 }
 
 // Copy queues copies.
 func (s CallersStream) Copy(direction Direction, copies []Copy) error {
 	list := (*C.struct_pl_copy)(unsafe.Pointer(unsafe.SliceData(copies)))
-	return check("copy", C.pl_copy(s.context, s.handle, uint32(direction), list, C.size_t(len(copies)), 0))
+	return check("copy", C.pl_copy(s.entry, s.handle, uint32(direction), list, C.size_t(len(copies)), 0))
 }
 
 // Drain returns when the stream has nothing left to run.
-func (s CallersStream) Drain() { C.pl_stream_wait(s.context, s.handle) }
+func (s CallersStream) Drain() { C.pl_stream_wait(s.entry, s.handle) }
 
 // Gates hold one stream, each at its own place, until they are opened. They count
 // from 1. One goroutine at a time may add gates, and one may await them.
@@ -77,7 +81,7 @@ func (g *Gates) Added() uint64 { return g.added }
 
 // Add puts a further gate at the end of the stream.
 func (g *Gates) Add(s CallersStream) error {
-	err := check("hold the stream", C.pl_launch(s.context, s.handle, (*[0]byte)(C.pl_gate), unsafe.Pointer(g.gates)))
+	err := check("hold the stream", C.pl_launch(s.entry, s.handle, (*[0]byte)(C.pl_gate), unsafe.Pointer(g.gates)))
 	if err == nil {
 		g.added++
 	}
@@ -117,7 +121,7 @@ func NewWatch(s CallersStream) (*Watch, error) {
 
 // Mark comes after the work that is watched.
 func (w *Watch) Mark(s CallersStream) error {
-	return check("watch the stream", C.pl_copy(s.context, s.handle, 0, nil, 0, w.event))
+	return check("watch the stream", C.pl_copy(s.entry, s.handle, 0, nil, 0, w.event))
 }
 
 // Failure returns what is known so far, and asks CUDA again without waiting for its answer.

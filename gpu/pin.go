@@ -4,6 +4,7 @@ package gpu
 import "C"
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,15 +21,17 @@ import (
 // ErrBARFull matches a pin that failed for want of room in the GPU's BAR.
 var ErrBARFull = errors.New("the GPU's BAR has no room")
 
-// Pin holds one allocation at fixed bus addresses, and its windows mapped. The
-// CPU should not touch a window: it is for system calls that start DMA.
+// Pin holds one allocation, or the block around a small one, at fixed
+// bus addresses, and its windows mapped. The CPU should not touch a window:
+// it is for system calls that start DMA.
 type Pin struct {
-	// Windows have offsets from the allocation's start.
+	// Windows have offsets from Start. Those of a block take in other allocations too.
+	Start   uintptr
 	Windows []dmaplan.Window
 	// Gaps says why parts of the allocation have no window.
 	Gaps string
 
-	key     pinKey
+	key     pinRange
 	users   int           // guarded by pins
 	turn    chan struct{} // held while making the pin
 	fd      int
@@ -36,25 +39,29 @@ type Pin struct {
 	length  int64
 }
 
-type pinKey struct {
-	id    uint64
-	start uintptr
+// pinRange is the memory that a pin is for.
+type pinRange struct {
+	id     uint64 // an allocation's, or a shared block's
+	start  uintptr
+	size   int64
+	shared bool
 }
 
 // pins is per process, because the module refuses a second pin of the same memory.
 var pins = struct {
 	sync.Mutex
-	byKey map[pinKey]*Pin
-}{byKey: map[pinKey]*Pin{}}
+	byKey map[pinRange]*Pin
+}{byKey: map[pinRange]*Pin{}}
 
 // Pin returns the allocation's pin, which all callers in the process share and
 // each must release. If an earlier pin of the memory is draining, it waits.
+// Without an ID, the caller must release the pin before the memory can be freed.
 func (d *Device) Pin(ctx context.Context, a Allocation) (*Pin, error) {
-	key := pinKey{a.ID, a.Start}
+	key := cmp.Or(a.block, pinRange{id: a.ID, start: a.Start, size: a.Size})
 	pins.Lock()
 	p := pins.byKey[key]
 	if p == nil {
-		p = &Pin{key: key, turn: make(chan struct{}, 1), fd: -1}
+		p = &Pin{Start: key.start, key: key, turn: make(chan struct{}, 1), fd: -1}
 		pins.byKey[key] = p
 	}
 	p.users++
@@ -66,7 +73,7 @@ func (d *Device) Pin(ctx context.Context, a Allocation) (*Pin, error) {
 		err = ctx.Err()
 	case p.turn <- struct{}{}:
 		if p.fd < 0 {
-			err = p.open(ctx, d, a)
+			err = p.open(ctx, d)
 		}
 		<-p.turn
 	}
@@ -74,6 +81,9 @@ func (d *Device) Pin(ctx context.Context, a Allocation) (*Pin, error) {
 		p.Release()
 		return nil, err
 	}
+	// This fails on mapped pieces. Transfers do not rely on it: they wait for
+	// earlier GPU work themselves.
+	C.pl_sync_memops(d.context, C.pl_pointer(a.Start))
 	return p, nil
 }
 
@@ -90,27 +100,24 @@ func (p *Pin) Release() {
 	}
 }
 
-func (p *Pin) open(ctx context.Context, d *Device, a Allocation) error {
-	start := (a.Start + sys.PinAlign - 1) &^ (sys.PinAlign - 1)
-	p.length = (a.Size - int64(start-a.Start)) &^ (sys.PinAlign - 1)
+func (p *Pin) open(ctx context.Context, d *Device) error {
+	start := (p.Start + sys.PinAlign - 1) &^ (sys.PinAlign - 1)
+	p.length = (p.key.size - int64(start-p.Start)) &^ (sys.PinAlign - 1)
 	if p.length < sys.BlockSize {
-		return errors.New("its allocation is smaller than one 2 MiB block")
+		return errors.New("its allocation is smaller than one 2 MiB block, and CUDA names none around it")
 	}
 	module, err := OpenModule()
 	if err != nil {
 		return err
 	}
 	defer module.Close()
-	// This fails on mapped pieces. Transfers do not rely on it: they wait for
-	// earlier GPU work themselves.
-	C.pl_sync_memops(d.context, C.pl_pointer(a.Start))
 
 	for waited := false; ; {
 		p.fd, err = sys.Pin(module.fd, pciOf(d.Address), uint64(start), uint64(p.length))
 		switch {
 		case err == nil:
 			nofork.Keep(p.fd)
-			if err = p.mapWindows(int64(start - a.Start)); err != nil {
+			if err = p.mapWindows(int64(start - p.Start)); err != nil {
 				p.close()
 			}
 			return err

@@ -27,19 +27,21 @@ type Copy struct {
 // Stream runs groups of copies in order, beside all other GPU work. One
 // goroutine at a time may use it.
 type Stream struct {
+	device          *Device
 	context, handle C.uintptr_t
 	// events[:pending] end the unfinished groups, oldest first; the rest are spare.
 	events  []C.uintptr_t
 	pending int
 }
 
-// NewStream makes a stream in the device's context.
+// NewStream makes a stream in the device's context. It has the greatest priority,
+// since it serves callers' streams of any.
 func (d *Device) NewStream() (*Stream, error) {
 	answer := C.pl_stream_create(d.context)
 	if err := check("create stream", answer.result); err != nil {
 		return nil, err
 	}
-	return &Stream{context: d.context, handle: C.uintptr_t(answer.value)}, nil
+	return &Stream{device: d, context: d.context, handle: C.uintptr_t(answer.value)}, nil
 }
 
 // Start queues one group of copies. If it fails, no group is added and none of
@@ -90,6 +92,9 @@ func (s *Stream) Copy(direction Direction, to, from uintptr, length int64) error
 
 // Close destroys a stream with no group pending.
 func (s *Stream) Close() error {
+	if s.device.Lost() {
+		return nil
+	}
 	for _, event := range s.events {
 		C.pl_event_destroy(s.context, event)
 	}

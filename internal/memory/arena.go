@@ -29,13 +29,18 @@ func shares(size int64) bool { return size < shareBelow && size%sys.BlockSize !=
 // arenas is per process, because one manager may register what another has allocated.
 var arenas = struct {
 	sync.Mutex
-	byID map[uint64]*arena
-}{byID: map[uint64]*arena{}}
+	byKey map[arenaKey]*arena
+}{byKey: map[arenaKey]*arena{}}
+
+// arenaKey has the address too, because CUDA may give no ID.
+type arenaKey struct {
+	id    uint64
+	start uintptr
+}
 
 // arena is one allocation, with one pin, that small buffers share.
 type arena struct {
-	id      uint64 // CUDA's
-	start   uintptr
+	arenaKey
 	size    int64
 	store   *store
 	backing *Backing
@@ -111,7 +116,7 @@ func (st *store) grow(ctx context.Context, size, length int64) (*lease, error) {
 	if err != nil {
 		return nil, err
 	}
-	a := &arena{id: backing.pieces[0].ID, start: pointer, size: size, store: st, backing: backing, owners: make([]*lease, size/pageSize)}
+	a := &arena{arenaKey: arenaKey{backing.pieces[0].ID, pointer}, size: size, store: st, backing: backing, owners: make([]*lease, size/pageSize)}
 	usable := &span{start: pointer, length: size, arena: a}
 	for _, w := range backing.Windows {
 		// One block is a fair price for every buffer going direct.
@@ -121,7 +126,7 @@ func (st *store) grow(ctx context.Context, size, length int64) (*lease, error) {
 	}
 	arenas.Lock()
 	defer arenas.Unlock()
-	arenas.byID[a.id] = a
+	arenas.byKey[a.arenaKey] = a
 	st.held += a.size
 	st.heap.put(usable)
 	return newLease(st.heap.cut(usable, length)), nil
@@ -131,5 +136,5 @@ func (st *store) grow(ctx context.Context, size, length int64) (*lease, error) {
 func (st *store) forget(s *span) {
 	st.heap.withdraw(s)
 	st.held -= s.arena.size
-	delete(arenas.byID, s.arena.id)
+	delete(arenas.byKey, s.arena.arenaKey)
 }

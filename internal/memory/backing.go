@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"sort"
 
 	"golang.org/x/sys/unix"
@@ -24,14 +25,18 @@ var (
 	neverPinned  = route.Reasonf(route.CodeNoWindow, "the buffer has no window: peer-to-peer was not possible when it was registered")
 )
 
+// Nameless is the reason against pinning memory that is not [Backing.Identified].
+var Nameless = route.Reasonf(route.CodeNoWindow, "the buffer is not pinned: CUDA gives its allocation no ID, so a pin could outlast it unnoticed")
+
 // Backing is what lay at a buffer's addresses when it was last looked up. It
 // never changes, and lives until the last transfer that uses it has ended.
 type Backing struct {
 	Site    *Site // nil if the memory is gone
 	Windows []dmaplan.Window
-	// GPU is the one whose earlier work may touch the memory, if there is one.
-	// Host memory can have one too.
-	GPU *gpu.Device
+	// GPU is the one whose earlier work may touch the memory, if there is one, and
+	// GPUSite is its site. Host memory can have one too.
+	GPU     *gpu.Device
+	GPUSite *Site
 	// Obstacle rules out peer-to-peer; Gap explains what has no window.
 	Obstacle, Gap *route.Reason
 
@@ -94,15 +99,30 @@ func (b *Backing) Current(from, to uintptr) bool {
 			return false
 		}
 	}
-	return b.Site != nil && (b.lease == nil || !b.lease.ended.Load())
+	return b.Site != nil && (b.GPU == nil || !b.GPU.Lost()) && (b.lease == nil || !b.lease.ended.Load())
+}
+
+// Identified reports whether Current would notice GPU memory that was freed and
+// allocated again in the same shape. If not, nothing may keep its bus addresses.
+func (b *Backing) Identified() bool {
+	return b.lease != nil || !slices.ContainsFunc(b.pieces, func(p piece) bool { return p.ID == 0 })
 }
 
 func (m *Manager) hostBacking(a gpu.Allocation, address uintptr, size int64) *Backing {
 	return &Backing{Site: m.Host, Windows: []dmaplan.Window{{Length: size, Address: address}}, manager: m, pieces: []piece{{Allocation: a}}}
 }
 
-// lookUp finds out what lies at a range of addresses, and with pin, pins it.
-func (m *Manager) lookUp(ctx context.Context, pointer uintptr, size int64, pin bool) (*Backing, error) {
+// pinning says which memory lookUp is to pin.
+type pinning uint8
+
+const (
+	pinNothing pinning = iota
+	pinForeign         // if freeing it can be noticed
+	pinOwn
+)
+
+// lookUp finds out what lies at a range of addresses, and may pin it.
+func (m *Manager) lookUp(ctx context.Context, pointer uintptr, size int64, pin pinning) (*Backing, error) {
 	allocations, err := allocationsAt(pointer, size)
 	if err != nil {
 		return nil, err
@@ -111,13 +131,13 @@ func (m *Manager) lookUp(ctx context.Context, pointer uintptr, size int64, pin b
 	if first.Kind == gpu.Unknown {
 		return m.hostBacking(first, pointer, size), nil
 	}
-	s, err := m.Site(max(first.Ordinal, 0))
+	s, err := m.siteFor(&first)
 	if err != nil {
 		return nil, err
 	}
 	if first.Kind == gpu.PinnedHost {
 		b := m.hostBacking(first, pointer, size)
-		b.GPU = s.Device
+		b.GPU, b.GPUSite = s.Device, s
 		// Some drivers map their host memory in a way that O_DIRECT refuses.
 		// This call refuses the same mappings.
 		page := uintptr(os.Getpagesize())
@@ -127,8 +147,8 @@ func (m *Manager) lookUp(ctx context.Context, pointer uintptr, size int64, pin b
 		return b, nil
 	}
 
-	b := &Backing{Site: s, GPU: s.Device, Gap: unregistered, manager: m}
-	if b.lease, err = leaseAt(first.ID, pointer, size); err != nil {
+	b := &Backing{Site: s, GPU: s.Device, GPUSite: s, Gap: unregistered, manager: m}
+	if b.lease, err = leaseAt(arenaKey{first.ID, first.Start}, pointer, size); err != nil {
 		return nil, err
 	}
 	for _, a := range allocations {
@@ -136,7 +156,9 @@ func (m *Manager) lookUp(ctx context.Context, pointer uintptr, size int64, pin b
 	}
 	if first.Kind == gpu.Managed {
 		b.Obstacle = managed
-	} else if pin && !m.policy.OnlyStaged {
+	} else if pin == pinForeign && !b.Identified() {
+		b.Gap = Nameless
+	} else if pin != pinNothing && !m.policy.OnlyStaged {
 		if err := b.pin(ctx, pointer, size); err != nil {
 			_ = b.Release()
 			return nil, err
@@ -190,7 +212,7 @@ func (b *Backing) pin(ctx context.Context, pointer uintptr, size int64) error {
 			failure = errors.New(p.pin.Gaps)
 		}
 		for _, w := range p.pin.Windows {
-			start := int64(p.Start-pointer) + w.Offset
+			start := int64(p.pin.Start-pointer) + w.Offset
 			if from, to := max(start, 0), min(start+w.Length, size); from < to {
 				b.Windows = append(b.Windows, dmaplan.Window{Offset: from, Length: to - from, Address: w.Address + uintptr(from-start)})
 			}

@@ -37,10 +37,11 @@ type Buffer struct {
 	// Inherited memory is ours, and forked children get a copy of it.
 	Inherited bool
 
-	pinned, wasHost bool
-	closing         lifetime.Once
-	backing         atomic.Pointer[Backing] // nil once closed
-	changing        *semaphore.Weighted     // held while backing is replaced
+	pin      pinning
+	wasHost  bool
+	closing  lifetime.Once
+	backing  atomic.Pointer[Backing] // nil once closed
+	changing *semaphore.Weighted     // held while backing is replaced
 }
 
 // newBuffer wraps the making of a buffer's first backing.
@@ -111,7 +112,7 @@ func (m *Manager) allocShared(ctx context.Context, s *Site, size int64) (uintptr
 
 // own pins new memory under a backing that frees it, or else frees it at once.
 func (m *Manager) own(ctx context.Context, pointer uintptr, size int64, free func() error) (uintptr, *Backing, error) {
-	backing, err := m.lookUp(ctx, pointer, size, true)
+	backing, err := m.lookUp(ctx, pointer, size, pinOwn)
 	if err != nil {
 		_ = free()
 		return 0, nil, err
@@ -141,7 +142,10 @@ func (m *Manager) allocHost(b *Buffer, s *Site) (*Backing, error) {
 	sys.PassToChildren(address, b.Size)
 	b.Inherited = true
 	backing := m.hostBacking(gpu.Allocation{}, address, b.Size)
-	b.Pointer, backing.GPU, backing.pieces[0].region, backing.free = address, s.Device, region, free
+	b.Pointer, backing.pieces[0].region, backing.free = address, region, free
+	if s.Device != nil {
+		backing.GPU, backing.GPUSite = s.Device, s
+	}
 	return backing, nil
 }
 
@@ -150,9 +154,11 @@ func (m *Manager) Register(ctx context.Context, pointer uintptr, size int64, pin
 	if pointer == 0 {
 		return nil, fmt.Errorf("%w: a null pointer", fs.ErrInvalid)
 	}
-	return m.newBuffer(&Buffer{Pointer: pointer, Size: size, Foreign: true, pinned: pin}, func() (*Backing, error) {
-		return m.lookUp(ctx, pointer, size, pin)
-	})
+	b := &Buffer{Pointer: pointer, Size: size, Foreign: true}
+	if pin {
+		b.pin = pinForeign
+	}
+	return m.newBuffer(b, func() (*Backing, error) { return m.lookUp(ctx, pointer, size, b.pin) })
 }
 
 // hold returns the backing, to be released, without asking if it is current.
@@ -196,7 +202,7 @@ func (b *Buffer) replace(ctx context.Context, stale *Backing) (*Backing, error) 
 	if a, err := gpu.Query(b.Pointer); err == nil && a.Kind == gpu.Unknown && !b.wasHost {
 		return nil, ErrFreed
 	}
-	backing, err := b.Manager.lookUp(ctx, b.Pointer, b.Size, b.pinned)
+	backing, err := b.Manager.lookUp(ctx, b.Pointer, b.Size, b.pin)
 	if err != nil {
 		return nil, err
 	}
@@ -265,6 +271,10 @@ func (b *Buffer) Close() error {
 		defer b.Manager.buffers.Remove(b)
 		_ = b.changing.Acquire(context.Background(), 1)
 		defer b.changing.Release(1)
-		return b.backing.Swap(nil).Release()
+		backing := b.backing.Swap(nil)
+		if backing.GPUSite != nil {
+			backing.GPUSite.settle()
+		}
+		return backing.Release()
 	})
 }

@@ -37,10 +37,10 @@ func (l *lease) enter(owner *lease) {
 }
 
 // leaseAt adds a user to the lease that holds a range. It returns nil if the allocation is not an arena.
-func leaseAt(allocation uint64, pointer uintptr, size int64) (*lease, error) {
+func leaseAt(allocation arenaKey, pointer uintptr, size int64) (*lease, error) {
 	arenas.Lock()
 	defer arenas.Unlock()
-	a := arenas.byID[allocation]
+	a := arenas.byKey[allocation]
 	if a == nil {
 		return nil, nil
 	}

@@ -9,6 +9,7 @@
 package memory
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -28,8 +29,15 @@ type Manager struct {
 	poolLimit int64 // 0 for each pool's default
 	buffers   lifetime.Set[*Buffer]
 	opening   sync.Mutex // held while a GPU is opened, which is slow
-	sites     sync.Map   // ordinal → *Site
+	sites     sync.Map   // siteKey → *Site
+	lost      []*Site    // those whose contexts were destroyed; guarded by opening
 	stores    sync.Map   // *Site → *store
+}
+
+// siteKey has a context only for a site that borrows it.
+type siteKey struct {
+	ordinal int
+	context uintptr
 }
 
 // NewManager touches no GPU until memory on one is used.
@@ -39,22 +47,55 @@ func NewManager(scope *lifetime.Scope, policy route.Policy, poolLimit int64) *Ma
 	return m
 }
 
-// Site returns a GPU's site. Call it inside the scope.
-func (m *Manager) Site(ordinal int) (*Site, error) {
-	if s, ok := m.sites.Load(ordinal); ok {
-		return s.(*Site), nil
+// Site returns the site in a GPU's primary context. Call it inside the scope.
+func (m *Manager) Site(ordinal int) (*Site, error) { return m.siteBeside(ordinal, 0) }
+
+// siteFor returns a site for the program's memory, and makes no context if the program has one.
+func (m *Manager) siteFor(a *gpu.Allocation) (*Site, error) {
+	ordinal := max(a.Ordinal, 0)
+	if s := m.knownSite(ordinal, 0); s != nil {
+		return s, nil
+	}
+	user := a.User()
+	for _, value := range m.sites.Range {
+		if d := value.(*Site).Device; user == 0 && d.Ordinal == ordinal && !d.Lost() {
+			user = d.Borrowed()
+		}
+	}
+	return m.siteBeside(ordinal, user)
+}
+
+func (m *Manager) knownSite(ordinal int, context uintptr) *Site {
+	if s, ok := m.sites.Load(siteKey{ordinal, context}); ok && !s.(*Site).Device.Lost() {
+		return s.(*Site)
+	}
+	return nil
+}
+
+// siteBeside opens a GPU as [gpu.OpenBeside] does, once.
+func (m *Manager) siteBeside(ordinal int, owner uintptr) (*Site, error) {
+	if s := m.knownSite(ordinal, owner); s != nil {
+		return s, nil
 	}
 	m.opening.Lock()
 	defer m.opening.Unlock()
-	if s, ok := m.sites.Load(ordinal); ok {
-		return s.(*Site), nil
+	if s := cmp.Or(m.knownSite(ordinal, owner), m.knownSite(ordinal, 0)); s != nil {
+		return s, nil
 	}
-	device, err := gpu.Open(ordinal)
+	// Their pins hold GPU memory that nobody can use.
+	for key, value := range m.sites.Range {
+		if s := value.(*Site); s.Device.Lost() {
+			m.sites.Delete(key)
+			m.lost = append(m.lost, s)
+			_ = s.freePools()
+		}
+	}
+	device, err := gpu.OpenBeside(ordinal, owner)
 	if err != nil {
 		return nil, err
 	}
 	s := m.newSite(device)
-	m.sites.Store(ordinal, s)
+	m.sites.Store(siteKey{ordinal, device.Borrowed()}, s)
 	return s, nil
 }
 
@@ -62,10 +103,13 @@ func (m *Manager) Site(ordinal int) (*Site, error) {
 // bounded time for the pins to drain.
 func (m *Manager) Close() error {
 	err := errors.Join(m.buffers.Close(), m.Host.close())
-	pinned := false
+	pinned, sites := false, m.lost
 	for _, s := range m.sites.Range {
-		pinned = pinned || s.(*Site).Relay != nil
-		err = errors.Join(err, s.(*Site).close())
+		sites = append(sites, s.(*Site))
+	}
+	for _, s := range sites {
+		pinned = pinned || s.Relay != nil
+		err = errors.Join(err, s.close())
 	}
 	if pinned {
 		gpu.AwaitDrain(context.Background())

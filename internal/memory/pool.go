@@ -79,7 +79,7 @@ type Pool struct {
 	// which is more than size only if growing is sure to work.
 	size, limit, most int
 	perShare          int
-	growing           bool
+	growing           chan struct{}  // closed, and nil again, when that ends
 	failures          map[bool]error // of growing, by whether the slabs had to be pinned
 	free              []*Slab
 	lent              loans
@@ -105,7 +105,16 @@ func (p *Pool) Slabs() int {
 func (p *Pool) Growing() bool {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
-	return p.growing
+	return p.growing != nil
+}
+
+func (p *Pool) awaitGrowth() {
+	p.mutex.Lock()
+	growing := p.growing
+	p.mutex.Unlock()
+	if growing != nil {
+		<-growing
+	}
 }
 
 // add needs the mutex, once the pool is in use.
@@ -116,10 +125,10 @@ func (p *Pool) add(slabs []*Slab) {
 }
 
 func (p *Pool) startGrowing(pinned bool) {
-	if p.growing || p.size >= p.most {
+	if p.growing != nil || p.size >= p.most {
 		return
 	}
-	p.growing = true
+	p.growing = make(chan struct{})
 	go func() {
 		slabs, err := p.grow(pinned)
 		p.mutex.Lock()
@@ -127,7 +136,8 @@ func (p *Pool) startGrowing(pinned bool) {
 		if p.add(slabs); err == nil && len(slabs) == 0 {
 			p.most = p.size
 		}
-		p.growing, p.failures = false, map[bool]error{pinned: err}
+		close(p.growing)
+		p.growing, p.failures = nil, map[bool]error{pinned: err}
 		p.wake()
 	}()
 }

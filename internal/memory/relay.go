@@ -126,12 +126,12 @@ func (s *Site) relaySlabs(ctx context.Context, size int64) (slabs []*Slab, err e
 		return nil, err
 	}
 	for _, w := range p.pin.Windows {
-		slabs = append(slabs, slabsOf(w.Address, p.Start+uintptr(w.Offset), w.Length, p.region)...)
+		slabs = append(slabs, slabsOf(w.Address, p.pin.Start+uintptr(w.Offset), w.Length, p.region)...)
 	}
 	if len(slabs) == 0 {
 		return nil, errors.New(p.pin.Gaps)
 	}
-	s.OnClose(free)
+	s.addPoolMemory(free)
 	return slabs, nil
 }
 

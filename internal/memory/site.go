@@ -39,7 +39,8 @@ type Site struct {
 
 	mutex    sync.Mutex
 	cleanups lifetime.Cleanups
-	copiers  []Copier // idle
+	pools    lifetime.Cleanups // free the pools' memory
+	copiers  []Copier          // idle
 }
 
 func (m *Manager) newSite(device *gpu.Device) *Site {
@@ -48,7 +49,6 @@ func (m *Manager) newSite(device *gpu.Device) *Site {
 	s.Staging = &Pool{limit: limit, most: limit, perShare: stagingShare / SlabSize, grow: s.growStaging}
 	if device != nil {
 		s.Node = sys.NUMANode(s.directory())
-		s.OnClose(device.Close)
 	}
 	return s
 }
@@ -68,7 +68,37 @@ func (s *Site) close() (err error) {
 	for _, copier := range s.copiers {
 		err = errors.Join(err, copier.Close())
 	}
-	return errors.Join(err, s.cleanups.Run())
+	if err = errors.Join(err, s.cleanups.Run(), s.freePools()); s.Device != nil {
+		err = errors.Join(err, s.Device.Close())
+	}
+	return err
+}
+
+func (s *Site) addPoolMemory(free func() error) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	s.pools.Add(free)
+}
+
+// freePools comes when nothing will use them again.
+func (s *Site) freePools() error {
+	s.mutex.Lock()
+	pools := s.pools
+	s.pools = nil
+	s.mutex.Unlock()
+	return pools.Run()
+}
+
+// settle waits for the pools to stop growing, if that happens in a borrowed
+// context. A program that has closed its buffers may then destroy the context.
+func (s *Site) settle() {
+	if s.Device.Borrowed() == 0 {
+		return
+	}
+	s.Staging.awaitGrowth()
+	if known := s.prepared.Load(); known != nil && known.obstacle == nil {
+		s.Relay.awaitGrowth()
+	}
 }
 
 // MapHost returns host memory that drives and this site's GPU can both reach.
@@ -123,7 +153,7 @@ func (s *Site) growStaging(pinned bool) ([]*Slab, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.OnClose(free)
+	s.addPoolMemory(free)
 	slabs := slabsOf(address, address, stagingStep, region)
 	for _, slab := range slabs {
 		slab.Unpinned = unpinned

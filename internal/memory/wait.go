@@ -43,7 +43,7 @@ func (m *Manager) awaitStream(stream uintptr) error {
 	err := gpu.AwaitStream(stream)
 	for _, s := range m.sites.Range {
 		if err == nil && gpu.IsDefaultStream(stream) {
-			err = s.(*Site).Device.Await(0, 0)
+			err = s.(*Site).Device.Await(0, stream)
 		}
 	}
 	return err

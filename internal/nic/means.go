@@ -129,6 +129,8 @@ func (d *Device) try(means Means, r *Region) (*verbs.Memory, *route.Reason) {
 		return nil, route.Reasonf(route.CodeBARFull, "the BAR had room only for a relay pool that is too small for a NIC")
 	case means == MeansRelay:
 		return nil, nil
+	case r.foreign && !r.Backing.Identified():
+		return nil, memory.Nameless
 	case means == MeansDMABuf && !d.Domain.TakesDMABuf():
 		return nil, route.Reasonf(route.CodeDMABuf, "%s's driver does not register dma-bufs", d.NIC)
 	case means == MeansWindow:

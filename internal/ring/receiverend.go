@@ -78,9 +78,7 @@ func (r *ReceiverEnd) makeControl() (control Control, err error) {
 	}
 	s, device := r.engine.nics.Memory.Host, r.Region.Backing.GPU
 	if device != nil {
-		if s, err = r.engine.nics.Memory.Site(device.Ordinal); err != nil {
-			return control, err
-		}
+		s = r.Region.Backing.GPUSite
 	}
 	address, free, err := s.MapHost(size)
 	if err != nil {
@@ -101,7 +99,7 @@ func (r *ReceiverEnd) makeControl() (control Control, err error) {
 }
 
 // awaitKernels waits until those that were told to stop have returned: in the
-// primary context, and in the one that owns the ring's memory. If that memory is
+// device's context, and in the one that owns the ring's memory. If that memory is
 // gone, so may its context be, and freeing it has waited already.
 func awaitKernels(device *gpu.Device, slots gpu.Allocation) error {
 	err := device.Await(0, 0)

@@ -91,31 +91,38 @@ type accessDescription struct {
 // AllocSegment maps separate pieces side by side on GPU 0, as PyTorch's
 // expandable segments do. Sizes are multiples of 2 MiB. Only pieces that are
 // rdmaCapable can be pinned.
-func AllocSegment(t testing.TB, rdmaCapable bool, pieces ...int64) (ptr uintptr) {
+func AllocSegment(t testing.TB, rdmaCapable bool, pieces ...int64) uintptr {
+	t.Helper()
+	return (&Context{Handle: primary(t, 0), t: t}).AllocSegment(rdmaCapable, pieces...)
+}
+
+// AllocSegment maps them on the context's GPU.
+func (c *Context) AllocSegment(rdmaCapable bool, pieces ...int64) (ptr uintptr) {
+	t := c.t
 	t.Helper()
 	const device, pinned, readWrite = 1, 1, 3
-	properties := allocationProperties{kind: pinned, location: location{kind: device}, rdmaCapable: rdmaCapable}
+	properties := allocationProperties{kind: pinned, location: location{kind: device, id: int32(c.gpu)}, rdmaCapable: rdmaCapable}
 	access := accessDescription{location: properties.location, flags: readWrite}
 	var total uintptr
 	for _, size := range pieces {
 		total += uintptr(size)
 	}
-	on(t, 0, "cuMemAddressReserve", uintptr(unsafe.Pointer(&ptr)), total, 0, 0, 0)
-	t.Cleanup(func() { on(t, 0, "cuMemAddressFree", ptr, total) })
+	Must(t, "cuMemAddressReserve", uintptr(unsafe.Pointer(&ptr)), total, 0, 0, 0)
+	t.Cleanup(func() { Must(t, "cuMemAddressFree", ptr, total) })
 	next := ptr
 	for _, piece := range pieces {
 		var handle uintptr
 		at, size := next, uintptr(piece)
 		next += size
-		on(t, 0, "cuMemCreate", uintptr(unsafe.Pointer(&handle)), size, uintptr(unsafe.Pointer(&properties)), 0)
-		on(t, 0, "cuMemMap", at, size, 0, handle, 0)
-		on(t, 0, "cuMemRelease", handle)
+		Must(t, "cuMemCreate", uintptr(unsafe.Pointer(&handle)), size, uintptr(unsafe.Pointer(&properties)), 0)
+		Must(t, "cuMemMap", at, size, 0, handle, 0)
+		Must(t, "cuMemRelease", handle)
 		t.Cleanup(func() {
-			on(t, 0, "cuCtxSynchronize")
-			on(t, 0, "cuMemUnmap", at, size)
+			c.Run(func() { Must(t, "cuCtxSynchronize") })
+			Must(t, "cuMemUnmap", at, size)
 		})
 	}
-	on(t, 0, "cuMemSetAccess", ptr, total, uintptr(unsafe.Pointer(&access)), 1)
+	Must(t, "cuMemSetAccess", ptr, total, uintptr(unsafe.Pointer(&access)), 1)
 	return ptr
 }
 

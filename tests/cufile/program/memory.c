@@ -44,7 +44,7 @@ void test_memory_kinds(void)
 		if (registered)
 			TRUE(!cuFileBufRegister(small, SOME, 0).err && !cuFileBufRegister(managed, SOME, 0).err &&
 			     !cuFileBufRegister(pinned, SOME, 0).err);
-		reads(in, small, 0, SOME, RELAY);
+		reads(in, small, 0, SOME, registered ? DIRECT : RELAY);
 		reads(in, managed, 0, SOME, STAGED);
 		EQUAL(cuFileRead(in.handle, pinned, SOME, registered, 0), SOME);
 		TRUE(!memcmp(pinned, data + registered, SOME));
