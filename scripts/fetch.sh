@@ -1,6 +1,6 @@
 #!/bin/bash
 # fetch.sh tools | rdma | kernel-6.1 | kernel-6.12 | kernel-7 | kernel-soak | linux-source |
-#          nv-p2p | cuda | nvcc | cufile | postgres | safetensors | python-lint
+#          nv-p2p | cuda | nvcc | cufile | gds-tools | postgres | safetensors | python-lint
 #
 # Prints the cache directory that holds the named item, downloading and unpacking it first if
 # need be. Nothing is installed and root is not needed. Checkouts share the cache.
@@ -186,6 +186,16 @@ fetch_cuda() { from_conda cuda-cudart-dev_linux-64 include/cuda.h; }
 
 fetch_cufile() { from_conda 'libcufile=1.17 libcufile-dev=1.17' include/cufile.h lib/libcufile.so.0; }
 
+# The dynamic loader crashes on conda-forge's later builds of gdsio_verify, whose segments overlap.
+fetch_gds_tools() {
+	local wanted
+	for wanted in gdscp=1.17 gdsio_verify=1.9; do
+		conda_env --no-deps "gds-tools=${wanted#*=}"
+		cp -L "$dir/env/gds/tools/${wanted%=*}" "$dir"
+		rm -rf "$dir/env"
+	done
+}
+
 fetch_safetensors() { conda_env python=3.12 numpy=2 safetensors=0.8 'libblas=*=*netlib'; }
 
 # Later versions find fault with more.
@@ -204,7 +214,7 @@ fetch_postgres() {
 
 if [ ! -e "$dir/.complete" ]; then
 	case $item in
-	tools | rdma | linux-source | nv-p2p | cuda | nvcc | cufile | postgres | safetensors | python-lint) fetch=("fetch_${item/-/_}") ;;
+	tools | rdma | linux-source | nv-p2p | cuda | nvcc | cufile | gds-tools | postgres | safetensors | python-lint) fetch=("fetch_${item/-/_}") ;;
 	kernel-6.1 | kernel-6.12) fetch=(fetch_kernel "${item#kernel-}") ;;
 	kernel-7) fetch=(fetch_backport) ;;
 	*) die "unknown item $item" ;;
