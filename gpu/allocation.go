@@ -32,6 +32,8 @@ type Allocation struct {
 	Context uintptr
 	// Continues is set if memory that follows may be part of the same object.
 	Continues bool
+	// Limit is where the reserved address range around a piece ends; otherwise, the allocation.
+	Limit uintptr
 
 	// block is what to pin for a small allocation: the 2 MiB that it shares with others.
 	block pinRange
@@ -59,7 +61,7 @@ func Query(pointer uintptr) (Allocation, error) {
 		found.Kind = PinnedHost
 	}
 	start, end := uintptr(a.start), uintptr(a.start)+uintptr(a.size)
-	found.Continues = a.context == 0
+	found.Continues, found.Limit = a.context == 0, end
 	if found.Kind == DeviceMemory && a.mapping_size != 0 {
 		// A small allocation is part of a larger mapping; a reserved range is
 		// made of smaller ones.

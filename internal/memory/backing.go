@@ -40,11 +40,12 @@ type Backing struct {
 	// Obstacle rules out peer-to-peer; Gap explains what has no window.
 	Obstacle, Gap *route.Reason
 
-	refs    lifetime.Refs
-	manager *Manager
-	pieces  []piece
-	lease   *lease       // if the memory is in an arena
-	free    func() error // for memory that we allocated
+	refs     lifetime.Refs
+	manager  *Manager
+	pieces   []piece
+	unmapped uintptr      // where the pieces end, if the buffer goes on in reserved addresses
+	lease    *lease       // if the memory is in an arena
+	free     func() error // for memory that we allocated
 }
 
 // Release ends one use. The last unpins the memory and, if it is ours, frees it.
@@ -123,7 +124,7 @@ const (
 
 // lookUp finds out what lies at a range of addresses, and may pin it.
 func (m *Manager) lookUp(ctx context.Context, pointer uintptr, size int64, pin pinning) (*Backing, error) {
-	allocations, err := allocationsAt(pointer, size)
+	allocations, err := allocationsAt(pointer, size, pin == pinForeign)
 	if err != nil {
 		return nil, err
 	}
@@ -154,6 +155,9 @@ func (m *Manager) lookUp(ctx context.Context, pointer uintptr, size int64, pin p
 	for _, a := range allocations {
 		b.pieces = append(b.pieces, piece{Allocation: a})
 	}
+	if last := allocations[len(allocations)-1]; last.Start+uintptr(last.Size) < pointer+uintptr(size) {
+		b.unmapped = last.Start + uintptr(last.Size)
+	}
 	if first.Kind == gpu.Managed {
 		b.Obstacle = managed
 	} else if pin == pinForeign && !b.Identified() {
@@ -167,8 +171,9 @@ func (m *Manager) lookUp(ctx context.Context, pointer uintptr, size int64, pin p
 	return b, nil
 }
 
-// allocationsAt returns the allocations that a buffer lies in.
-func allocationsAt(pointer uintptr, size int64) (found []gpu.Allocation, err error) {
+// allocationsAt returns the allocations that a buffer lies in. With growing, it
+// may end in reserved addresses that have no memory yet.
+func allocationsAt(pointer uintptr, size int64, growing bool) (found []gpu.Allocation, err error) {
 	for at := pointer; at < pointer+uintptr(size); {
 		a, err := gpu.Query(at)
 		if err != nil {
@@ -176,6 +181,9 @@ func allocationsAt(pointer uintptr, size int64) (found []gpu.Allocation, err err
 		}
 		if len(found) == 0 && (a.Kind == gpu.Unknown || a.Kind == gpu.PinnedHost) {
 			return []gpu.Allocation{a}, nil
+		}
+		if growing && a.Kind == gpu.Unknown && pointer+uintptr(size) <= found[len(found)-1].Limit {
+			break
 		}
 		if n := len(found); a.Start+uintptr(a.Size) <= at ||
 			n > 0 && (!found[n-1].Continues || a.Kind != found[0].Kind || a.Ordinal != found[0].Ordinal) {

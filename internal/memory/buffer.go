@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -176,20 +177,30 @@ func (b *Buffer) hold() (*Backing, error) {
 
 // Acquire returns a backing, to be released, that is true of bytes from to to.
 func (b *Buffer) Acquire(ctx context.Context, from, to int64) (*Backing, error) {
-	for {
-		backing, err := b.hold()
-		if err != nil || !b.Foreign || backing.Current(b.Pointer+uintptr(from), b.Pointer+uintptr(to)) {
-			return backing, err
+	backing, err := b.hold()
+	for fresh := false; err == nil && b.Foreign; {
+		current := fresh || backing.Current(b.Pointer+uintptr(from), b.Pointer+uintptr(to))
+		if current && (backing.unmapped == 0 || b.Pointer+uintptr(to) <= backing.unmapped) {
+			break
 		}
-		_ = backing.Release()
-		if backing, err = b.replace(ctx, backing); backing != nil || err != nil {
-			return backing, err
+		stale := backing
+		_ = stale.Release()
+		if current {
+			if a, err := gpu.Query(stale.unmapped); fresh || err != nil || a.Kind == gpu.Unknown {
+				return nil, cmp.Or(err, endsEarly(b.Pointer, int64(stale.unmapped-b.Pointer), b.Size))
+			}
+		}
+		backing, err = b.replace(ctx, stale, current)
+		if fresh = backing != nil; !fresh && err == nil {
+			backing, err = b.hold()
 		}
 	}
+	return backing, err
 }
 
-// replace looks the memory up anew, or returns nothing if another goroutine has been quicker.
-func (b *Buffer) replace(ctx context.Context, stale *Backing) (*Backing, error) {
+// replace looks the memory up anew, because it has changed or only grown. It
+// returns nothing if another goroutine has been quicker.
+func (b *Buffer) replace(ctx context.Context, stale *Backing, grown bool) (*Backing, error) {
 	if err := b.changing.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
@@ -197,8 +208,12 @@ func (b *Buffer) replace(ctx context.Context, stale *Backing) (*Backing, error) 
 	if b.backing.Load() != stale {
 		return nil, nil
 	}
-	// The old pin goes first: it holds memory and BAR space that nobody can use.
-	_ = b.backing.Swap(&Backing{}).Release()
+	if b.backing.Store(&Backing{}); grown {
+		defer stale.Release() // so that its pins carry over
+	} else {
+		// The old pin goes first: it holds memory and BAR space that nobody can use.
+		_ = stale.Release()
+	}
 	if a, err := gpu.Query(b.Pointer); err == nil && a.Kind == gpu.Unknown && !b.wasHost {
 		return nil, ErrFreed
 	}

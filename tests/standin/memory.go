@@ -97,20 +97,36 @@ func AllocSegment(t testing.TB, rdmaCapable bool, pieces ...int64) uintptr {
 }
 
 // AllocSegment maps them on the context's GPU.
-func (c *Context) AllocSegment(rdmaCapable bool, pieces ...int64) (ptr uintptr) {
+func (c *Context) AllocSegment(rdmaCapable bool, pieces ...int64) uintptr {
+	c.t.Helper()
+	var total int64
+	for _, size := range pieces {
+		total += size
+	}
+	ptr, grow := c.reserveSegment(rdmaCapable, total)
+	for _, size := range pieces {
+		grow(size)
+	}
+	return ptr
+}
+
+// ReserveSegment reserves addresses on GPU 0. Each call of grow maps a further piece.
+func ReserveSegment(t testing.TB, size int64) (ptr uintptr, grow func(size int64)) {
+	t.Helper()
+	return (&Context{Handle: primary(t, 0), t: t}).reserveSegment(true, size)
+}
+
+func (c *Context) reserveSegment(rdmaCapable bool, total int64) (ptr uintptr, grow func(size int64)) {
 	t := c.t
 	t.Helper()
 	const device, pinned, readWrite = 1, 1, 3
 	properties := allocationProperties{kind: pinned, location: location{kind: device, id: int32(c.gpu)}, rdmaCapable: rdmaCapable}
 	access := accessDescription{location: properties.location, flags: readWrite}
-	var total uintptr
-	for _, size := range pieces {
-		total += uintptr(size)
-	}
-	Must(t, "cuMemAddressReserve", uintptr(unsafe.Pointer(&ptr)), total, 0, 0, 0)
-	t.Cleanup(func() { Must(t, "cuMemAddressFree", ptr, total) })
+	Must(t, "cuMemAddressReserve", uintptr(unsafe.Pointer(&ptr)), uintptr(total), 0, 0, 0)
+	t.Cleanup(func() { Must(t, "cuMemAddressFree", ptr, uintptr(total)) })
 	next := ptr
-	for _, piece := range pieces {
+	return ptr, func(piece int64) {
+		t.Helper()
 		var handle uintptr
 		at, size := next, uintptr(piece)
 		next += size
@@ -121,9 +137,8 @@ func (c *Context) AllocSegment(rdmaCapable bool, pieces ...int64) (ptr uintptr) 
 			c.Run(func() { Must(t, "cuCtxSynchronize") })
 			Must(t, "cuMemUnmap", at, size)
 		})
+		Must(t, "cuMemSetAccess", at, size, uintptr(unsafe.Pointer(&access)), 1)
 	}
-	Must(t, "cuMemSetAccess", ptr, total, uintptr(unsafe.Pointer(&access)), 1)
-	return ptr
 }
 
 // CopyIn copies data to ptr on the legacy default stream, and waits for it.

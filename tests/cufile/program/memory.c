@@ -183,7 +183,7 @@ void test_segments(void)
 	/* As torch.cuda.empty_cache() does. What is left still works. */
 	segment_unmap(segment + 2 * PIECE);
 	TRUE(cuFileRead(in.handle, segment, SOME, 0, 2 * PIECE) == -1);
-	reads(in, segment, PIECE - SOME, 2 * SOME, RELAY);
+	reads(in, segment, PIECE - SOME, 2 * SOME, DIRECT);
 	OK(cuFileBufDeregister(segment));
 	close_file(in);
 }

@@ -4,6 +4,8 @@ package load
 
 import (
 	"bytes"
+	"errors"
+	"io/fs"
 	"testing"
 
 	"github.com/peerlane/peerlane"
@@ -81,5 +83,37 @@ func TestMemoryWithoutAnIDIsNeverPinnedForItsOwner(t *testing.T) {
 		if result := readAll(t, m, file, must(m.Alloc(t.Context(), 0, size)), data[:size]); result.Routes.Direct != size {
 			t.Errorf("%d bytes from Alloc: %+v, %v", size, result.Routes, result.Reasons())
 		}
+	}
+}
+
+// NVIDIA's cuFile samples 25 and 26 do this.
+func TestARegisteredReservationIsPinnedAsItGrows(t *testing.T) {
+	rigtest.Need(t)
+	const piece, size = 2 << 20, 6 << 20
+	m, data := promises.NewManager(t, peerlane.PolicyP2P), promises.Random(1, size)
+	pointer, grow := standin.ReserveSegment(t, size)
+	grow(piece)
+	if _, err := m.Register(t.Context(), pointer, size+1); !errors.Is(err, fs.ErrInvalid) {
+		t.Errorf("registering past the reservation: %v", err)
+	}
+	q := peerlane.Request{File: promises.NewFile(t, m, rigtest.Dirs(t)[0], data), Buffer: must(m.Register(t.Context(), pointer, size))}
+	pins := standin.PinsEver(t)
+	for q.Length = piece; ; q.Length += piece {
+		if result := must(m.Read(t.Context(), q)); result.Routes.Direct != q.Length {
+			t.Errorf("%d bytes: %+v, %v", q.Length, result.Routes, result.Reasons())
+		}
+		if q.Length == size {
+			break
+		}
+		past := q
+		past.Length++
+		if _, err := m.Read(t.Context(), past); !errors.Is(err, fs.ErrInvalid) {
+			t.Errorf("a read past %d mapped bytes: %v", q.Length, err)
+		}
+		grow(piece)
+	}
+	promises.Same(t, "buffer", promises.Contents(t, q.Buffer), data)
+	if made := standin.PinsEver(t) - pins; made != 2 {
+		t.Errorf("%d pins for two further pieces", made)
 	}
 }
