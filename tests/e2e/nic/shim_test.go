@@ -114,3 +114,20 @@ func TestRoceShim(t *testing.T) {
 		})
 	}
 }
+
+// Either means would keep the old memory, unnoticed, if its address were allocated again.
+func TestRoceShimRegistersNoMemoryWithoutAnID(t *testing.T) {
+	if rerunWithShim(t) {
+		return
+	}
+	t.Setenv("SHIM_OFFERS", "dma-buf peermem")
+	standin.Set(t, standin.DMABuf, true)
+	m := manager(t, peerlane.PolicyAuto)
+	for _, want := range []peerlane.Means{peerlane.MeansDMABuf, peerlane.MeansStaged} {
+		standin.Set(t, standin.NoBufferID, want == peerlane.MeansStaged)
+		buffer := promises.Must(m.Wrap(standin.Alloc(t, 4096), 4096))
+		if means, reasons, err := m.ProbeNIC(t.Context(), rigtest.RDMADevice, buffer); means != want || err != nil {
+			t.Errorf("%s, not %s: %v, %v", means, want, reasons, err)
+		}
+	}
+}
