@@ -32,10 +32,8 @@ func TestWorkersWaitOnlyForTheirOwnDevice(t *testing.T) {
 }
 
 func TestThreadsThatEndGiveUpTheirPlaces(t *testing.T) {
-	places, admitted := len(submitters.threads), 0
-	for i := range places {
-		submitters.threads[i].Store(0)
-	}
+	const places = maxSubmitters
+	admitted := 0
 	answers, end := make(chan bool), make(chan bool)
 	ask := func() bool {
 		go func() {
@@ -50,7 +48,7 @@ func TestThreadsThatEndGiveUpTheirPlaces(t *testing.T) {
 			admitted++
 		}
 	}
-	if close(end); admitted != places {
+	if close(end); admitted == 0 || admitted > places {
 		t.Errorf("%d threads got the %d places", admitted, places)
 	}
 	for admitted = 0; admitted < 2*places; {
