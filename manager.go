@@ -80,6 +80,9 @@ type Options struct {
 	// TryUnlisted admits paths that the topology rules cannot vouch for, as
 	// PEERLANE_TRY_UNLISTED=1 does. They must still pass the proof.
 	TryUnlisted bool
+	// AllowHost has [PolicyP2P] apply to GPU memory only, so that files can still be
+	// read into host memory and written from it.
+	AllowHost bool
 	// PoolLimit is the most bytes that each of a GPU's pools, for [Relay] and for
 	// [Staged], may grow to; at least 16 MiB. By default that is 512 MiB of host
 	// memory, and an eighth of the GPU's BAR, between 32 and 256 MiB.
@@ -135,7 +138,9 @@ func New(options *Options) (*Manager, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: PEERLANE_TRAFFIC_CLASS is %q, not a number from 0 to 255", ErrInvalid, text)
 	}
-	policy := route.Policy{OnlyPeer: o.Policy == PolicyP2P, OnlyStaged: o.Policy == PolicyStaged, PeerWrites: o.PeerWrites, TryUnlisted: o.TryUnlisted}
+	policy := route.Policy{
+		OnlyPeer: o.Policy == PolicyP2P, OnlyStaged: o.Policy == PolicyStaged, AllowHost: o.AllowHost, PeerWrites: o.PeerWrites, TryUnlisted: o.TryUnlisted,
+	}
 	m := &Manager{policy: o.Policy, scope: lifetime.NewScope(), topology: route.Topology{Read: liveMachine}}
 	m.memory = memory.NewManager(m.scope, policy, o.PoolLimit)
 	m.disk = disk.NewEngine(disk.Config{Scope: m.scope, Policy: policy, Memory: m.memory, Topology: &m.topology, Proofs: &m.proofs, Ledger: &m.ledger})

@@ -12,7 +12,7 @@
  * The core's one export. Its number rises with any change to this file: a server
  * may hold an old loader while a new core is installed beside it.
  */
-#define PL_ENTRY "peerlane_core_call_3"
+#define PL_ENTRY "peerlane_core_call_4"
 
 enum pl_op {
 	PL_MANAGER_START, /* handle, in: options with the environment applied, out: all the bells */
@@ -35,6 +35,7 @@ enum pl_op {
 	PL_BUFFER_COPY_OUT, /* position: offset, out, count */
 	PL_BUFFER_CLOSE,
 	PL_TRANSFER,     /* number: op, in: request, out: result or NULL */
+	PL_DEFER,        /* in: request, out: hooks */
 	PL_BATCH_CREATE, /* in: options → handle */
 	PL_BATCH_SUBMIT, /* in, count */
 	PL_BATCH_POLL,   /* out, count → count, number: requests outstanding */

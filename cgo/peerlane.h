@@ -136,6 +136,7 @@ enum peerlane_policy {
 
 #define PEERLANE_P2P_WRITES 0x1u   /* as PEERLANE_P2P_WRITES=1 in the environment */
 #define PEERLANE_TRY_UNLISTED 0x2u /* as PEERLANE_TRY_UNLISTED=1 */
+#define PEERLANE_ALLOW_HOST 0x4u   /* PEERLANE_POLICY_P2P applies to GPU memory only. Since 0.2. */
 
 struct peerlane_options {
 	uint32_t policy; /* enum peerlane_policy */
@@ -336,7 +337,7 @@ struct peerlane_request {
 	uint64_t length;
 	void *stream; /* a CUstream; see the flags */
 	uint64_t tag; /* comes back in the result */
-	uint32_t op;  /* enum peerlane_op; only peerlane_batch_submit() looks at it */
+	uint32_t op;  /* enum peerlane_op; peerlane_read() and peerlane_write() ignore it */
 	uint32_t flags;
 	/*
 	 * Scatter and gather, since 0.2: the file's bytes from file_offset on belong to these
@@ -383,6 +384,27 @@ struct peerlane_result {
  */
 int peerlane_read(const struct peerlane_request *request, struct peerlane_result *result);
 int peerlane_write(const struct peerlane_request *request, struct peerlane_result *result);
+
+/*
+ * Both functions run on one of peerlane's threads while the stream is held. They
+ * must return soon, and call neither CUDA nor peerlane, set-up calls aside.
+ */
+struct peerlane_hooks {
+	/* The stream has got there. It may change the request's two offsets, and lower its length. */
+	void (*begin)(void *context, struct peerlane_request *request);
+	/* The transfer is over. After PEERLANE_ERR_CUDA the stream has failed, and may never have got there. */
+	void (*end)(void *context, const struct peerlane_result *result);
+	void *context;
+	uint64_t reserved[5];
+};
+
+/*
+ * Makes a read or write, by the request's op, a part of its stream, with a range that
+ * earlier work of that stream may still decide. It needs no batch: unless the call
+ * fails, end is called once. A read that meets the end of the file leaves the rest of
+ * its range alone. GPU memory must belong to the stream's context. Since 0.2.
+ */
+int peerlane_defer(const struct peerlane_request *request, const struct peerlane_hooks *hooks);
 
 /*
  * ---- Batches ----

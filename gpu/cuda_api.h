@@ -14,6 +14,9 @@ typedef struct CUctx_st *pl_context;
 typedef struct CUgreenCtx_st *pl_green;
 typedef struct CUstream_st *pl_stream;
 typedef struct CUevent_st *pl_event;
+typedef struct CUlib_st *pl_library;
+typedef struct CUkern_st *pl_kernel;
+typedef struct CUfunc_st *pl_function;
 
 #define PL_CONSTANTS(X) \
 	X(CUDA_SUCCESS, 0) \
@@ -114,7 +117,7 @@ struct pl_copy_attributes {
 	unsigned hints[4], flags;
 };
 
-/* Since CUDA 10.0, 10.0, 10.1, 11.3, 11.7, 12.0, 12.5 and 13.0. */
+/* Only some features use these, and most need CUDA 10 or later. */
 #define PL_OPTIONAL_CALLS(X) \
 	X(cuLaunchHostFunc, (pl_stream, void (*)(void *), void *)) \
 	X(cuStreamIsCapturing, (pl_stream, unsigned *)) \
@@ -122,6 +125,10 @@ struct pl_copy_attributes {
 	X(cuFlushGPUDirectRDMAWrites, (unsigned, unsigned)) \
 	X(cuMemGetHandleForAddressRange, (void *, pl_pointer, size_t, unsigned, unsigned long long)) \
 	X(cuStreamGetId, (pl_stream, unsigned long long *)) \
+	X(cuLibraryLoadData, (pl_library *, const void *, unsigned *, void **, unsigned, unsigned *, void **, unsigned)) \
+	X(cuLibraryGetKernel, (pl_kernel *, pl_library, const char *)) \
+	X(cuKernelGetFunction, (pl_function *, pl_kernel)) \
+	X(cuLaunchKernel, (pl_function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, pl_stream, void **, void **)) \
 	X(cuStreamGetCtx_v2, (pl_stream, pl_context *, pl_green *)) \
 	X(cuMemcpyBatchAsync_v2, (pl_pointer *, pl_pointer *, size_t *, size_t, struct CUmemcpyAttributes_st *, size_t *, size_t, pl_stream))
 

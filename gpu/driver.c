@@ -355,6 +355,34 @@ pl_result pl_launch(uintptr_t context, uintptr_t stream, void (*function)(void *
 	return WITHIN(context, cu.cuLaunchHostFunc((pl_stream)stream, function, argument));
 }
 
+struct pl_answer pl_kernel_find(uintptr_t context, const char *ptx, const char *name)
+{
+	pl_result result = PL_CUDA_ERROR_NOT_SUPPORTED;
+	pl_library library;
+	pl_kernel kernel = NULL;
+
+	if (cu.cuLibraryLoadData && cu.cuLibraryGetKernel && cu.cuKernelGetFunction && cu.cuLaunchKernel)
+		result = WITHIN(context, cu.cuLibraryLoadData(&library, ptx, NULL, NULL, 0, NULL, NULL, 0) ?:
+						 cu.cuLibraryGetKernel(&kernel, library, name));
+	return (struct pl_answer){ result, (uintptr_t)kernel };
+}
+
+pl_result pl_kernel_load(uintptr_t context, uintptr_t kernel)
+{
+	pl_function function;
+
+	return WITHIN(context, cu.cuKernelGetFunction(&function, (pl_kernel)kernel));
+}
+
+/* A kernel may stand for a function, and then runs in its stream's context, even a green one. */
+pl_result pl_kernel_launch(uintptr_t context, uintptr_t stream, uintptr_t kernel, unsigned blocks, unsigned threads,
+			   uint64_t first, uint64_t second)
+{
+	void *parameters[] = { &first, &second };
+
+	return WITHIN(context, cu.cuLaunchKernel((pl_function)kernel, blocks, 1, 1, threads, 1, 1, 0, (pl_stream)stream, parameters, NULL));
+}
+
 /* Fewer copies than LEAST_BATCH are left to the calls that every driver has. */
 enum { LEAST_BATCH = 8, MOST_BATCH = 256 };
 

@@ -87,6 +87,11 @@ pl_result pl_event_check(uintptr_t context, uintptr_t event, bool wait);
 pl_result pl_stream_wait(uintptr_t context, uintptr_t stream);
 struct pl_found_stream pl_stream_find(uintptr_t context, uintptr_t stream);
 pl_result pl_launch(uintptr_t context, uintptr_t stream, void (*function)(void *), void *argument);
+struct pl_answer pl_kernel_find(uintptr_t context, const char *ptx, const char *name);
+/* Loads it now, so that a launch need not. */
+pl_result pl_kernel_load(uintptr_t context, uintptr_t kernel);
+pl_result pl_kernel_launch(uintptr_t context, uintptr_t stream, uintptr_t kernel, unsigned blocks, unsigned threads,
+			   uint64_t first, uint64_t second);
 /* Queues the copies, which may run in any order, and then the event unless that is 0. */
 pl_result pl_copy(uintptr_t context, uintptr_t stream, enum pl_copy_kind kind,
 		  const struct pl_copy *copies, size_t count, uintptr_t event);

@@ -41,6 +41,7 @@ var operations = [C.PL_OPS]func(*call) error{
 	C.PL_BUFFER_COPY_OUT: on(buffers, copyBuffer),
 	C.PL_BUFFER_CLOSE:    closing(buffers),
 	C.PL_TRANSFER:        transfer,
+	C.PL_DEFER:           deferTransfer,
 	C.PL_BATCH_CREATE:    createBatch,
 	C.PL_BATCH_SUBMIT:    on(batches, submit),
 	C.PL_BATCH_POLL:      on(batches, func(c *call, b *batch) error { return b.poll(c, b) }),
@@ -83,8 +84,8 @@ var operations = [C.PL_OPS]func(*call) error{
 	C.PL_JOB_COLLECT:     on(jobs, collectJob),
 }
 
-//export peerlane_core_call_3
-func peerlane_core_call_3(c *C.struct_pl_call) {
+//export peerlane_core_call_4
+func peerlane_core_call_4(c *C.struct_pl_call) {
 	if c == nil {
 		return // the loader is introducing a thread
 	}

@@ -41,6 +41,7 @@ func startManager(c *call) (err error) {
 		Policy:      policies[options.policy],
 		PeerWrites:  options.flags&C.PEERLANE_P2P_WRITES != 0,
 		TryUnlisted: options.flags&C.PEERLANE_TRY_UNLISTED != 0,
+		AllowHost:   options.flags&C.PEERLANE_ALLOW_HOST != 0,
 		PoolLimit:   int64(options.pool_limit),
 	})
 	if err != nil {

@@ -63,8 +63,8 @@ int peerlane_manager_create(const struct peerlane_options *options, peerlane_man
 
 	REQUIRE(manager);
 	*manager = 0;
-	if (settled.policy > PEERLANE_POLICY_STAGED || settled.flags & ~(PEERLANE_P2P_WRITES | PEERLANE_TRY_UNLISTED) ||
-	    !RESERVED_IS_ZERO(&settled))
+	if (settled.policy > PEERLANE_POLICY_STAGED || !RESERVED_IS_ZERO(&settled) ||
+	    settled.flags & ~(PEERLANE_P2P_WRITES | PEERLANE_TRY_UNLISTED | PEERLANE_ALLOW_HOST))
 		return pl_fail(PEERLANE_ERR_INVALID, "the options hold an unknown policy or flag, or a reserved field that is not zero");
 	if (settled.pool_limit && (settled.pool_limit < 16 << 20 || settled.pool_limit > INT64_MAX))
 		return pl_fail(PEERLANE_ERR_INVALID, "the pool limit is under 16 MiB, or is no size");

@@ -142,3 +142,14 @@ int peerlane_write(const struct peerlane_request *request, struct peerlane_resul
 {
 	return transfer(PEERLANE_OP_WRITE, request, result);
 }
+
+int peerlane_defer(const struct peerlane_request *request, const struct peerlane_hooks *hooks)
+{
+	REQUIRE(request);
+	REQUIRE(hooks);
+	REQUIRE(hooks->begin);
+	REQUIRE(hooks->end);
+	if (request->op > PEERLANE_OP_WRITE || !RESERVED_IS_ZERO(hooks))
+		return pl_fail(PEERLANE_ERR_INVALID, "the op is neither read nor write, or a reserved field of the hooks is not zero");
+	return pl_call(CALL(.op = PL_DEFER, .in = (uintptr_t)request, .out = (uintptr_t)hooks));
+}

@@ -29,7 +29,8 @@ type Request struct {
 
 	// placed marks a part of a transfer in a stream. Its buffer is a site's addresses,
 	// its route has been chosen, and CUDA must not be waited for.
-	placed bool
+	placed   bool
+	deferral *deferral
 }
 
 // Order says how a request is ordered against GPU work.

@@ -23,7 +23,7 @@ const slowHit = 15 * time.Microsecond
 func (e *Engine) readShort(ctx context.Context, q *Request, end *completion.Completion) bool {
 	f := q.File
 	if q.Length == 0 || q.Length >= uring.ParallelCopy || q.Order == InStream || q.Stream != 0 || len(q.Extents) > 0 ||
-		e.Policy.OnlyPeer || e.check(q, false) != nil || ctx.Err() != nil {
+		e.Policy.OnlyPeer && !e.Policy.AllowHost || e.check(q, false) != nil || ctx.Err() != nil {
 		return false
 	}
 	address, backing := q.Buffer.PlainHost(q.BufferOffset)

@@ -38,14 +38,12 @@ type step struct {
 	// What the drive moves may reach past the range, to whole sectors.
 	moved   span
 	address uintptr // of moved.from
+	inSlab  uintptr // where copies find the range
 	end     completion.Completion
 }
 
-// stage is the steps that run at one gate, and the copies that go with them.
-type stage struct {
-	steps  []step
-	copies []copyRun
-}
+// stage is the steps that run at one gate.
+type stage struct{ steps []step }
 
 type copyRun struct {
 	direction gpu.Direction
@@ -156,15 +154,27 @@ func (set *slabSet) release() {
 	set.slabs = set.slabs[:0]
 }
 
-// arrange gives the steps their room in slabs, and so divides them into stages.
-func (q *streamQueue) arrange(s *streamCall, steps []step) error {
+// prepare borrows a call's slabs and makes its stages.
+func (q *streamQueue) prepare(s *streamCall, steps []step) error {
+	if s.deferral != nil {
+		return q.reserveWorst(s)
+	}
 	needed := map[*memory.Pool]int64{}
 	for i := range steps {
 		if t := &steps[i]; t.pool != nil {
 			needed[t.pool] += dmaplan.Up(t.moved.to, t.alignment()) - dmaplan.Down(t.moved.from, t.alignment())
 		}
 	}
-	s.overlapped = true
+	if err := q.reserve(s, needed); err != nil {
+		return err
+	}
+	s.stages = s.arrange(steps)
+	return nil
+}
+
+// reserve gives a call slabs for so many bytes of each pool, or as many as can be had.
+func (q *streamQueue) reserve(s *streamCall, needed map[*memory.Pool]int64) error {
+	s.overlapped, s.slabs = true, map[*memory.Pool][]*memory.Slab{}
 	for pool, bytes := range needed {
 		if q.slabs[pool] == nil {
 			q.slabs[pool] = &slabSet{share: memory.Share{Pool: pool, Hold: memory.Unmatched, Most: 2 * stageSlabs, ForStream: true}}
@@ -172,10 +182,15 @@ func (q *streamQueue) arrange(s *streamCall, steps []step) error {
 		if err := q.slabs[pool].widen(bytes); err != nil {
 			return err
 		}
-		s.overlapped = s.overlapped && len(q.slabs[pool].slabs) > 1
+		s.slabs[pool] = q.slabs[pool].slabs
+		s.overlapped = s.overlapped && len(s.slabs[pool]) > 1
 	}
+	return nil
+}
 
-	s.stages = []stage{{}}
+// arrange gives the steps their room in slabs, and so divides them into stages.
+func (s *streamCall) arrange(steps []step) []stage {
+	stages := []stage{{}}
 	used, first := map[*memory.Pool]int64{}, 0
 	for i := range steps {
 		t := &steps[i]
@@ -183,26 +198,25 @@ func (q *streamQueue) arrange(s *streamCall, steps []step) error {
 			continue
 		}
 		at := t.roomFrom(used[t.pool])
-		if at/memory.SlabSize >= int64(len(s.slabsOfStage(q.slabs[t.pool]))) {
-			s.stages[len(s.stages)-1].steps, first = steps[first:i], i
-			s.stages, at = append(s.stages, stage{}), t.roomFrom(0)
+		if at/memory.SlabSize >= int64(len(s.slabsOfStage(t.pool, 0))) {
+			stages[len(stages)-1].steps, first = steps[first:i], i
+			stages, at = append(stages, stage{}), t.roomFrom(0)
 			clear(used)
 		}
 		used[t.pool] = at + t.moved.to - t.moved.from
-		slab, offset := s.slabsOfStage(q.slabs[t.pool])[at/memory.SlabSize], uintptr(at%memory.SlabSize)
-		t.address = slab.Address + offset
-		s.stages[len(s.stages)-1].addCopy(t, slab.Pointer+offset+uintptr(t.FileOffset-t.moved.from))
+		slab, offset := s.slabsOfStage(t.pool, len(stages)-1)[at/memory.SlabSize], uintptr(at%memory.SlabSize)
+		t.address, t.inSlab = slab.Address+offset, slab.Pointer+offset+uintptr(t.FileOffset-t.moved.from)
 	}
-	s.stages[len(s.stages)-1].steps = steps[first:]
-	return nil
+	stages[len(stages)-1].steps = steps[first:]
+	return stages
 }
 
-// slabsOfStage returns those that the latest stage may use.
-func (s *streamCall) slabsOfStage(set *slabSet) []*memory.Slab {
-	if half := len(set.slabs) / 2; s.overlapped {
-		return set.slabs[(len(s.stages)-1)%2*half:][:half]
+// slabsOfStage returns those of a pool that a stage may use.
+func (s *streamCall) slabsOfStage(pool *memory.Pool, stage int) []*memory.Slab {
+	if half := len(s.slabs[pool]) / 2; s.overlapped {
+		return s.slabs[pool][stage%2*half:][:half]
 	}
-	return set.slabs
+	return s.slabs[pool]
 }
 
 // alignment is that in which a step's places in the file and in memory must agree.
@@ -224,17 +238,26 @@ func nextRoom(at, skew, length int64) int64 {
 	return at
 }
 
-func (st *stage) addCopy(t *step, inSlab uintptr) {
-	next := gpu.Copy{To: t.request.Buffer.Pointer + uintptr(t.BufferOffset), From: inSlab, Length: t.Length}
+// copy returns the one that moves the step's first bytes between its slab and the buffer.
+func (t *step) copy(length int64) gpu.Copy {
+	c := gpu.Copy{To: t.request.Buffer.Pointer + uintptr(t.BufferOffset), From: t.inSlab, Length: length}
 	if t.request.write {
-		next.To, next.From = next.From, next.To
+		c.To, c.From = c.From, c.To
 	}
-	direction := memory.CopyDirection(t.route, t.request.write)
-	if n := len(st.copies); n == 0 || st.copies[n-1].direction != direction {
-		st.copies = append(st.copies, copyRun{direction: direction})
+	return c
+}
+
+// copies returns the stage's, in runs that share a direction.
+func (st *stage) copies() (runs []copyRun) {
+	for i := range st.steps {
+		if t := &st.steps[i]; t.pool != nil {
+			if direction := memory.CopyDirection(t.route, t.request.write); len(runs) == 0 || runs[len(runs)-1].direction != direction {
+				runs = append(runs, copyRun{direction: direction})
+			}
+			runs[len(runs)-1].copies = append(runs[len(runs)-1].copies, t.copy(t.Length))
+		}
 	}
-	run := &st.copies[len(st.copies)-1]
-	run.copies = append(run.copies, next)
+	return runs
 }
 
 // addressSpace names a buffer from [memory.Site.Addresses].
@@ -258,6 +281,9 @@ func (q *streamQueue) addressesFor(t *step) *memory.Buffer {
 
 // runStage moves the steps of requests that have not failed, and counts their bytes.
 func (q *streamQueue) runStage(s *streamCall, st *stage) {
+	if len(st.steps) == 0 {
+		return
+	}
 	var steps []*step
 	for i := range st.steps {
 		if t := &st.steps[i]; t.request.result.Err == nil {
@@ -281,7 +307,7 @@ func (q *streamQueue) runStage(s *streamCall, st *stage) {
 			s.noteGap(t.request)
 		}
 	}
-	for i := 0; !s.write && i < len(st.steps); i++ {
+	for i := 0; !s.write && s.deferral == nil && i < len(st.steps); i++ {
 		st.steps[i].wipe()
 	}
 }

@@ -3,6 +3,7 @@ package disk
 import (
 	"cmp"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -33,7 +34,9 @@ type streamCall struct {
 	stream   gpu.CallersStream
 	write    bool
 	requests []*request
+	deferral *deferral // of its one request, if that is deferred
 	stages   []stage
+	slabs    map[*memory.Pool][]*memory.Slab
 	gaps     map[*File]gap
 	// overlapped says that stages alternate between two sets of slabs.
 	overlapped bool
@@ -56,6 +59,8 @@ type streamQueue struct {
 	launching sync.Mutex
 	gates     *gpu.Gates
 	slabs     map[*memory.Pool]*slabSet
+	listSlab  slabSet
+	lists     []gpu.CopyList // in listSlab
 	// broken is set once the gates' numbers can no longer be trusted.
 	broken atomic.Pointer[error]
 
@@ -83,7 +88,7 @@ func (c *call) launchAll() {
 			var stream gpu.CallersStream
 			g = r.group
 			if stream, err = g.backing.FindStream(r.Stream); err == nil && byID[stream.ID] == nil {
-				byID[stream.ID] = &streamCall{origin: c.origin, stream: stream, write: g.write, launched: make(chan struct{})}
+				byID[stream.ID] = &streamCall{origin: c.origin, stream: stream, write: g.write, deferral: r.deferral, launched: make(chan struct{})}
 				calls = append(calls, byID[stream.ID])
 			}
 			into = byID[stream.ID]
@@ -115,7 +120,11 @@ func (c *call) fail(err error, requests ...*request) {
 
 // launch hands a call to its stream's queue. If it fails, the stream has none of it.
 func (e *Engine) launch(s *streamCall) error {
-	for steps := s.cut(); ; time.Sleep(slabRetry) {
+	var steps []step
+	if s.deferral == nil {
+		steps = s.cut()
+	}
+	for ; ; time.Sleep(slabRetry) {
 		// It waits outside the queue, so that it holds no slab that another stream waits for.
 		if err := e.tryLaunch(s, steps); err != errNoSlab {
 			return err
@@ -134,7 +143,7 @@ func (e *Engine) tryLaunch(s *streamCall, steps []step) error {
 	defer q.launching.Unlock()
 	if failure := q.broken.Load(); failure != nil {
 		err = *failure
-	} else if err = q.arrange(s, steps); err == nil {
+	} else if err = q.prepare(s, steps); err == nil {
 		s.watch, err = gpu.NewWatch(s.stream)
 	}
 	if err != nil {
@@ -142,8 +151,11 @@ func (e *Engine) tryLaunch(s *streamCall, steps []step) error {
 		return err
 	}
 	s.first = q.gates.Added() + 1
-	if s.last = s.first + uint64(len(s.stages)) - 1; !s.write && len(s.stages[len(s.stages)-1].copies) > 0 {
+	if s.last = s.first + uint64(len(s.stages)) - 1; !s.write && s.hasCopies(len(s.stages)-1) {
 		s.last++
+	}
+	if s.deferral != nil {
+		s.deferral.launched = s
 	}
 
 	s.caller.mutex.Lock()
@@ -170,10 +182,8 @@ func (s *streamCall) enqueue(gates *gpu.Gates) (err error) {
 		if !s.write {
 			err = gates.Add(s.stream)
 		}
-		for _, run := range s.stages[i].copies {
-			if err == nil {
-				err = s.stream.Copy(run.direction, run.copies)
-			}
+		if err == nil {
+			err = s.enqueueCopies(i)
 		}
 		if s.write && err == nil {
 			err = gates.Add(s.stream)
@@ -186,6 +196,27 @@ func (s *streamCall) enqueue(gates *gpu.Gates) (err error) {
 		err = s.watch.Mark(s.stream)
 	}
 	return err
+}
+
+func (s *streamCall) hasCopies(stage int) bool {
+	if d := s.deferral; d != nil {
+		return d.lists != nil && stage >= d.lead
+	}
+	return slices.ContainsFunc(s.stages[stage].steps, func(t step) bool { return t.pool != nil })
+}
+
+func (s *streamCall) enqueueCopies(stage int) error {
+	if !s.hasCopies(stage) {
+		return nil
+	} else if s.deferral != nil {
+		return s.stream.CopyListed(s.deferral.lists[stage%2], s.first+uint64(stage))
+	}
+	for _, run := range s.stages[stage].copies() {
+		if err := s.stream.Copy(run.direction, run.copies); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (e *Engine) joinStream(id gpu.StreamID) (*streamQueue, error) {
@@ -212,6 +243,7 @@ func (q *streamQueue) leave() {
 		for _, set := range q.slabs {
 			set.release()
 		}
+		q.listSlab.release()
 		if q.broken.Load() != nil {
 			delete(q.engine.streams, q.id)
 		}
@@ -284,6 +316,9 @@ func (q *streamQueue) run(s *streamCall) error {
 		if err := q.await(s, wanted); err != nil {
 			return err
 		}
+		if s.deferral != nil {
+			s.beforeStage(i)
+		}
 		if s.write && s.overlapped && gate < s.last {
 			q.gates.Open(gate)
 		}
@@ -294,7 +329,18 @@ func (q *streamQueue) run(s *streamCall) error {
 				s.ending = append(s.ending, r.File.draft)
 			}
 		}
-		q.gates.Open(gate)
+		if s.deferral != nil {
+			s.afterStage(i)
+		}
+		if gate < s.last {
+			q.gates.Open(gate)
+		}
+	}
+	if s.deferral != nil {
+		if err := q.await(s, s.last); err != nil {
+			return err
+		}
+		s.deferral.end(&s.requests[0].result)
 	}
 	q.gates.Open(s.last)
 	return q.await(s, s.last)

@@ -53,3 +53,8 @@ func (m *Manager) awaitStream(stream uintptr) error {
 func (b *Backing) FindStream(handle uintptr) (gpu.CallersStream, error) {
 	return gpu.FindStream(b.GPU, b.pieces[0].Context, handle)
 }
+
+// PrepareCopyLists readies a stream for copies of this GPU memory that are listed later.
+func (b *Backing) PrepareCopyLists(stream gpu.CallersStream) error {
+	return b.Site.Device.PrepareCopyLists(stream, b.pieces[0].Context)
+}

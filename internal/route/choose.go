@@ -15,6 +15,8 @@ import (
 type Policy struct {
 	// OnlyPeer refuses what would be staged; OnlyStaged stages everything.
 	OnlyPeer, OnlyStaged bool
+	// AllowHost exempts host memory from OnlyPeer.
+	AllowHost bool
 	// PeerWrites lets writes to files go peer-to-peer where staging is allowed.
 	PeerWrites bool
 	// TryUnlisted admits paths that the topology rules cannot vouch for.
@@ -61,7 +63,7 @@ func (p Policy) Choose(f *Facts) (best dmaplan.Route, reason *Reason, err error)
 	if best = dmaplan.Staged; f.HostMemory {
 		best = dmaplan.Host
 	}
-	if p.OnlyPeer {
+	if p.OnlyPeer && !(f.HostMemory && p.AllowHost) {
 		err = Refusal{reason, best}
 	}
 	if f.HostMemory {

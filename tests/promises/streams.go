@@ -34,6 +34,8 @@ func CheckStreams(t *testing.T, s Setting) {
 	run("RandomWorkRunsInOrder", s.randomWorkRunsInOrder)
 	run("AShortReadShowsNoOtherFile", s.aShortReadShowsNoOtherFile)
 	run("ManyStages", s.manyStages)
+	run("DeferredRangesAreSettledLate", s.deferredRangesAreSettledLate)
+	run("ABadDeferredRangeMovesNothing", s.aBadDeferredRangeMovesNothing)
 	run("EveryEndReleasesTheStream", s.everyEndReleasesTheStream)
 }
 

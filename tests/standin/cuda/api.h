@@ -90,13 +90,17 @@ enum { CONSTANTS(ENUMERATE) };
 
 typedef int CUdevice;
 typedef unsigned CUdevice_attribute, CUpointer_attribute, CUstreamCaptureStatus, CUmemAllocationGranularity_flags,
-	CUflushGPUDirectRDMAWritesTarget, CUflushGPUDirectRDMAWritesScope, CUmemRangeHandleType, CUstreamCaptureMode;
+	CUflushGPUDirectRDMAWritesTarget, CUflushGPUDirectRDMAWritesScope, CUmemRangeHandleType, CUstreamCaptureMode,
+	CUjit_option, CUlibraryOption;
 typedef unsigned long long CUdeviceptr, CUmemGenericAllocationHandle;
 typedef struct CUctx_st *CUcontext;
 typedef struct CUgreenCtx_st *CUgreenCtx;
 typedef struct CUdevResourceDesc_st *CUdevResourceDesc;
 typedef struct CUstream_st *CUstream;
 typedef struct CUevent_st *CUevent;
+typedef struct CUlib_st *CUlibrary;
+typedef struct CUkern_st *CUkernel;
+typedef struct CUfunc_st *CUfunction;
 typedef struct CUgraph_st *CUgraph;
 typedef struct CUgraphNode_st *CUgraphNode;
 typedef void (*CUhostFn)(void *);

@@ -38,7 +38,7 @@ static CUresult classify(CUdeviceptr address, size_t size, enum side side, unsig
 	}
 }
 
-static bool strikes(long long *countdown)
+bool strikes(long long *countdown)
 {
 	return *countdown && !--*countdown;
 }

@@ -28,7 +28,7 @@ static char *reach(CUdeviceptr address, size_t *length, struct vram **held)
 	return vram_at(buffer->vram, address - buffer->vram->address, length);
 }
 
-static bool move_bytes(const struct work *work)
+bool engine_move(const struct work *work)
 {
 	bool reached = true;
 
@@ -73,7 +73,7 @@ static void run_first(CUstream stream)
 		engine_finish(work->after);
 	else if (work->kind == CALL)
 		call_host(work);
-	else if (work->kind == FAULT || !move_bytes(work))
+	else if (work->kind == FAULT || !(work->kind == KERNEL ? kernel_run(stream->ctx, work->from, work->size) : engine_move(work)))
 		stream->ctx->error = CUDA_ERROR_ILLEGAL_ADDRESS;
 	stream->first = work->next;
 	stream->done++;

@@ -147,7 +147,7 @@ struct point {
 
 struct work {
 	struct work *next;
-	enum { COPY, FILL, CALL, WAIT, FAULT } kind;
+	enum { COPY, FILL, KERNEL, CALL, WAIT, FAULT } kind;
 	struct timespec due;
 	CUdeviceptr to, from;
 	size_t size;
@@ -180,6 +180,13 @@ struct point engine_submit(CUstream stream, struct work work);
 CUresult engine_finish(struct point point);
 CUresult engine_finish_all(CUcontext ctx);
 CUresult engine_poll(struct point point);
+bool engine_move(const struct work *work);
+
+/* copy.c: counts a knob down, and says whether this is the one to go wrong. */
+bool strikes(long long *countdown);
+
+/* kernel.c. Like engine_move(), it returns false for memory that cannot be reached. */
+bool kernel_run(CUcontext ctx, CUdeviceptr list, uint64_t serial);
 
 /* stream.c. Lower numbers are greater priorities. */
 enum { LEAST_PRIORITY = 0, GREATEST_PRIORITY = -5 };
