@@ -54,6 +54,9 @@ build/capi/example-go: setup
 
 install: install-tool install-library
 
+install_pc = sed -e 's|@LIBDIR@|$(LIBDIR)|; s|@INCLUDEDIR@|$(INCLUDEDIR)|; s|@VERSION@|$(PEERLANE_VERSION)|' $1 | \
+	install -D -m 644 /dev/stdin '$(DESTDIR)$(LIBDIR)/pkgconfig/$(basename $(notdir $1))'
+
 install-tool: $(call if_go,build/peerlane)
 	install -D -t '$(DESTDIR)$(BINDIR)' build/peerlane
 
@@ -65,7 +68,6 @@ install-library: $(call if_go,build/libpeerlane.so)
 	install -D -m 644 -t '$(DESTDIR)$(INCLUDEDIR)' cgo/peerlane.h cgo/peerlane_ring.cuh
 	install -D -m 644 -t '$(DESTDIR)$(MANDIR)/man3' cgo/peerlane.3
 	for call in $$(grep -o 'peerlane_[a-z_]*' cgo/loader/libpeerlane.map); do ln -sf peerlane.3 '$(DESTDIR)$(MANDIR)/man3'/$$call.3; done
-	sed -e 's|@LIBDIR@|$(LIBDIR)|; s|@INCLUDEDIR@|$(INCLUDEDIR)|; s|@VERSION@|$(PEERLANE_VERSION)|' cgo/peerlane.pc.in | \
-		install -D -m 644 /dev/stdin '$(DESTDIR)$(LIBDIR)/pkgconfig/peerlane.pc'
+	$(call install_pc,cgo/peerlane.pc.in)
 
 -include $(wildcard cgo/*/build.mk)

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-/* Batches. An entry holds a slot from its submission until its event is collected. */
+/* Batches. An entry holds a slot from its submission until its event is collected, or a cancel has forgotten it. */
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -8,11 +8,11 @@
 
 #define MAX_ENTRIES PEERLANE_MAX_DEPTH
 #define COLLECTED_AT_ONCE 16
-#define SECOND 1000000000
 
 struct slot {
 	struct transfer transfer;
 	void *cookie;
+	unsigned epoch;
 	int refusal; /* the error that kept it from starting */
 	struct slot *next_free;
 };
@@ -26,8 +26,18 @@ struct batch {
 	pthread_mutex_t submitting; /* guards requests */
 	struct peerlane_request *requests;
 
-	pthread_mutex_t pool; /* guards free_slots, briefly */
+	atomic_uint epoch; /* rises with each cancel; entries of an earlier one give no event */
+
+	pthread_mutex_t pool; /* guards the rest of this paragraph, briefly */
+	pthread_cond_t emptied;
 	struct slot *free_slots;
+	unsigned taken;
+	struct round {
+		int64_t started;
+		uint64_t bytes[2];
+		bool failed;
+	} round; /* for the statistics: what has happened since it was last empty */
+
 	unsigned capacity;
 	struct slot slots[];
 };
@@ -65,17 +75,29 @@ static struct slot *take_slot(struct batch *b)
 	struct slot *slot;
 
 	pthread_mutex_lock(&b->pool);
-	if ((slot = b->free_slots))
+	if ((slot = b->free_slots)) {
 		b->free_slots = slot->next_free;
+		if (!b->taken++)
+			b->round = (struct round){ .started = statistics_clock() };
+	}
 	pthread_mutex_unlock(&b->pool);
 	return slot;
 }
 
-static void give_slot(struct batch *b, struct slot *slot)
+/* event is NULL if the entry gives none. */
+static void give_slot(struct batch *b, struct slot *slot, const CUfileIOEvents_t *event)
 {
 	pthread_mutex_lock(&b->pool);
+	if (event && event->status == CUFILE_COMPLETE)
+		b->round.bytes[slot->transfer.write] += event->ret;
+	else if (event)
+		b->round.failed = true;
 	slot->next_free = b->free_slots;
 	b->free_slots = slot;
+	if (!--b->taken && event)
+		statistics_completion(b->round.started, b->round.bytes, !b->round.failed);
+	if (!b->taken)
+		pthread_cond_broadcast(&b->emptied);
 	pthread_mutex_unlock(&b->pool);
 }
 
@@ -124,11 +146,13 @@ CUfileError_t cuFileBatchIOSetUp(CUfileBatchHandle_t *handle, unsigned capacity)
 	b->capacity = capacity;
 	pthread_mutex_init(&b->submitting, NULL);
 	pthread_mutex_init(&b->pool, NULL);
-	for (unsigned i = 0; i < capacity; i++)
-		give_slot(b, &b->slots[i]);
+	pthread_cond_init(&b->emptied, NULL);
+	for (b->taken = capacity; b->taken;)
+		give_slot(b, &b->slots[b->taken - 1], NULL);
 	b->requests = calloc(capacity, sizeof(*b->requests));
 	if ((code = b->requests ? start(b, handle) : CU_FILE_NOMEM_ERROR))
 		dispose(b);
+	COUNT(batch_setup_ops, !code);
 	return ANSWER(code);
 }
 
@@ -154,8 +178,10 @@ static void prepare(struct batch *b, const CUfileIOParams_t *entry, struct peerl
 	struct slot *slot = &b->slots[index];
 
 	slot->cookie = entry->cookie;
+	slot->epoch = b->epoch;
 	slot->transfer = (struct transfer){
 		.write = entry->opcode == CUFILE_WRITE,
+		.batched = true,
 		.handle = entry->fh,
 		.base = entry->u.batch.devPtr_base,
 		.size = entry->u.batch.size,
@@ -189,13 +215,14 @@ static int submit(struct batch *b, unsigned count, const CUfileIOParams_t *entri
 	for (unsigned i = 0; i < taken; i++) {
 		slot = &b->slots[b->requests[i].tag];
 		transfer_release(&slot->transfer);
-		give_slot(b, slot);
+		give_slot(b, slot, NULL);
 	}
 	return taken == count ? CU_FILE_INTERNAL_BATCH_SUBMIT_ERROR : CU_FILE_BATCH_FULL;
 }
 
 CUfileError_t cuFileBatchIOSubmit(CUfileBatchHandle_t handle, unsigned count, CUfileIOParams_t *entries, unsigned flags)
 {
+	int64_t started = statistics_clock();
 	struct batch *b = get(handle);
 	const char *fault = fault_in(b, count, entries);
 	int code = CU_FILE_INTERNAL_BATCH_SUBMIT_ERROR;
@@ -210,35 +237,29 @@ CUfileError_t cuFileBatchIOSubmit(CUfileBatchHandle_t handle, unsigned count, CU
 	}
 	if (b)
 		put(b);
+	statistics_submission(started, !code);
 	return ANSWER(code);
 }
 
-static CUfileIOEvents_t conclude(struct batch *b, struct peerlane_result *result, bool may_retry)
+/* Returns whether the entry gives an event. */
+static bool conclude(struct batch *b, struct peerlane_result *result, CUfileIOEvents_t *out)
 {
 	struct slot *slot = &b->slots[result->tag];
 	struct transfer *t = &slot->transfer;
 	CUfileIOEvents_t event = { .cookie = slot->cookie, .status = CUFILE_FAILED, .ret = -(ssize_t)slot->refusal };
+	bool wanted = slot->epoch == b->epoch && result->status != PEERLANE_ERR_CANCELLED;
 
 	if (!slot->refusal) {
-		/* Neighbours in the file become one transfer, so a system error may be another entry's. */
-		if (may_retry && t->request.length && (result->status == PEERLANE_ERR_SYSTEM || transfer_may_retry(t, result)))
+		if (wanted && t->request.length)
 			transfer_retry(t, result);
 		event.ret = transfer_end(t, result);
 		if (result->status >= 0)
 			event.status = CUFILE_COMPLETE;
-		else if (result->status == PEERLANE_ERR_CANCELLED)
-			event.status = CUFILE_CANCELED;
 	}
-	give_slot(b, slot);
-	return event;
-}
-
-static int64_t now(void)
-{
-	struct timespec t;
-
-	clock_gettime(CLOCK_MONOTONIC, &t);
-	return t.tv_sec * SECOND + t.tv_nsec;
+	give_slot(b, slot, wanted ? &event : NULL);
+	if (wanted)
+		*out = event;
+	return wanted;
 }
 
 /* Collects up to most events, waiting until the deadline for least of them or for all that are outstanding. */
@@ -257,7 +278,7 @@ static int collect(struct batch *b, unsigned least, unsigned most, int64_t deadl
 		if (status || !got)
 			return status;
 		for (size_t i = 0; i < got; i++)
-			events[(*count)++] = conclude(b, &results[i], true);
+			*count += conclude(b, &results[i], &events[*count]);
 	}
 	return PEERLANE_OK;
 }
@@ -289,30 +310,55 @@ CUfileError_t cuFileBatchIOGetStatus(CUfileBatchHandle_t handle, unsigned least,
 	return ANSWER(CU_FILE_INTERNAL_BATCH_GETSTATUS_ERROR);
 }
 
+/* Stops every entry, and returns when all slots are free. No submission can run meanwhile. */
+static int forget_entries(struct batch *b)
+{
+	struct peerlane_result result;
+	int status, cancel_state;
+	size_t got;
+
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	pthread_mutex_lock(&b->submitting);
+	b->epoch++;
+	peerlane_batch_cancel(b->handle);
+	/* They still have memory to release and failures to log. */
+	do {
+		status = peerlane_batch_wait(b->handle, &result, 1, &got, PEERLANE_FOREVER);
+		if (got)
+			conclude(b, &result, NULL);
+	} while (got || status == PEERLANE_ERR_INTERRUPTED);
+	/* Another thread may have collected some, and be trying one again. */
+	pthread_mutex_lock(&b->pool);
+	while (!status && b->taken)
+		pthread_cond_wait(&b->emptied, &b->pool);
+	pthread_mutex_unlock(&b->pool);
+	pthread_mutex_unlock(&b->submitting);
+	pthread_setcancelstate(cancel_state, NULL);
+	return status;
+}
+
 CUfileError_t cuFileBatchIOCancel(CUfileBatchHandle_t handle)
 {
-	return ANSWER(peerlane_batch_cancel((uintptr_t)handle) ? CU_FILE_INTERNAL_BATCH_CANCEL_ERROR : CU_FILE_SUCCESS);
+	struct batch *b = get(handle);
+	bool ok = b && !forget_entries(b);
+
+	if (b)
+		put(b);
+	COUNT(batch_cancel_ops, ok);
+	return ANSWER(ok ? CU_FILE_SUCCESS : CU_FILE_INTERNAL_BATCH_CANCEL_ERROR);
 }
 
 void cuFileBatchIODestroy(CUfileBatchHandle_t handle)
 {
-	struct peerlane_result result;
 	struct batch *b;
-	size_t got;
-	int status;
 
 	driver_lock();
 	if ((b = table_find(&batches, (uintptr_t)handle)))
 		table_remove(&batches, b);
 	driver_unlock();
-	if (!b)
-		return;
-	/* Entries that nobody collected still have memory to release and failures to log. */
-	peerlane_batch_cancel(b->handle);
-	do {
-		status = peerlane_batch_wait(b->handle, &result, 1, &got, PEERLANE_FOREVER);
-		if (got)
-			conclude(b, &result, false);
-	} while (got || status == PEERLANE_ERR_INTERRUPTED);
-	dispose(b);
+	COUNT(batch_destroy_ops, b);
+	if (b) {
+		forget_entries(b);
+		dispose(b);
+	}
 }

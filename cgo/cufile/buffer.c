@@ -7,8 +7,9 @@
 struct registration {
 	uintptr_t base;
 	size_t size;
-	uint64_t allocation_id; /* of base, when it was registered */
+	struct allocation allocation; /* at base, when it was registered */
 	peerlane_buffer buffer;
+	int gpu;
 };
 
 static void *by_base;
@@ -52,24 +53,44 @@ static struct registration *holder_of(uintptr_t address, size_t length)
 	return NULL;
 }
 
-enum coverage buffer_find(uintptr_t base, uintptr_t address, struct peerlane_request *request)
+enum sameness { SAME, OTHER, UNKNOWN };
+
+/* Memory that CUDA knows but gives no id may have been freed and allocated again unnoticed. */
+static enum sameness compare(const struct allocation *then, const struct allocation *now)
+{
+	if (then->start != now->start || then->size != now->size || then->id != now->id)
+		return OTHER;
+	return now->start && !now->id ? UNKNOWN : SAME;
+}
+
+enum coverage buffer_find(struct transfer *t, uintptr_t address)
 {
 	struct registration *named, *holder;
-	uint64_t allocation_id;
+	struct allocation then = { 0 }, now;
 
 	driver_lock();
-	named = table_find(&by_base, base);
-	allocation_id = named ? named->allocation_id : 0;
-	holder = named && holds(named, address, request->length) ? named : holder_of(address, request->length);
+	if ((named = table_find(&by_base, (uintptr_t)t->base)))
+		then = named->allocation;
+	holder = named && holds(named, address, t->request.length) ? named : holder_of(address, t->request.length);
 	if (holder) {
-		request->buffer = holder->buffer;
-		request->buffer_offset = address - holder->base;
+		t->request.buffer = holder->buffer;
+		t->origin = holder->base;
+		t->room = holder->size;
+		t->gpu = holder->gpu;
 	}
 	driver_unlock();
-	if (holder)
-		return REGISTERED;
+	if (holder || !named)
+		return holder ? REGISTERED : UNREGISTERED;
 	/* The size of memory that has been freed says nothing about what lies there now. */
-	return named && allocation_id == cuda_allocation_id(base) ? OVERRUN : UNREGISTERED;
+	now = cuda_allocation((uintptr_t)t->base);
+	return compare(&then, &now) == SAME ? OVERRUN : UNREGISTERED;
+}
+
+int gpu_of(peerlane_buffer buffer)
+{
+	struct peerlane_buffer_info info;
+
+	return peerlane_buffer_describe(buffer, &info) ? PEERLANE_HOST : info.gpu;
 }
 
 static void unlist(struct registration *r)
@@ -98,19 +119,20 @@ static int list(struct registration *r, peerlane_manager manager)
 
 static void release(struct registration *r)
 {
+	statistics_registration(r->gpu, r->size, false);
 	peerlane_buffer_close(r->buffer);
 	free(r);
 }
 
-/* Drops a registration at base whose memory has been freed, and with it the pin. Fails if it is live. */
-static int make_way(uintptr_t base, uint64_t allocation_id)
+/* Drops a registration at base whose memory may have been freed, and with it the pin. Fails if it is live. */
+static int make_way(uintptr_t base, const struct allocation *allocation)
 {
 	struct registration *before;
 	bool stale;
 
 	driver_lock();
 	before = table_find(&by_base, base);
-	if ((stale = before && before->allocation_id != allocation_id))
+	if ((stale = before && compare(&before->allocation, allocation) != SAME))
 		unlist(before);
 	driver_unlock();
 	if (stale)
@@ -118,33 +140,40 @@ static int make_way(uintptr_t base, uint64_t allocation_id)
 	return before && !stale ? CU_FILE_MEMORY_ALREADY_REGISTERED : CU_FILE_SUCCESS;
 }
 
-/* The flags ask for registration with RDMA file systems' user-space clients, which are not supported. */
-CUfileError_t cuFileBufRegister(const void *base, size_t size, int flags)
+static int add(const void *base, size_t size)
 {
+	struct allocation allocation = cuda_allocation((uintptr_t)base);
 	struct registration *r;
 	peerlane_manager manager;
-	uint64_t allocation_id;
-	int code, status;
+	int status, code = driver_manager(&manager) ?: make_way((uintptr_t)base, &allocation);
 
-	(void)flags;
-	if (!base || !size)
-		return ANSWER(CU_FILE_INVALID_VALUE);
-	allocation_id = cuda_allocation_id((uintptr_t)base);
-	if ((code = driver_manager(&manager) ?: make_way((uintptr_t)base, allocation_id)))
-		return ANSWER(code);
+	if (code)
+		return code;
 	if (!(r = malloc(sizeof(*r))))
-		return ANSWER(CU_FILE_NOMEM_ERROR);
-	*r = (struct registration){ .base = (uintptr_t)base, .size = size, .allocation_id = allocation_id };
+		return CU_FILE_NOMEM_ERROR;
+	*r = (struct registration){ .base = (uintptr_t)base, .size = size, .allocation = allocation };
 	if ((status = peerlane_buffer_register(manager, (void *)base, size, &r->buffer))) {
 		free(r);
 		code = report_status("cuFileBufRegister", status);
-		return ANSWER(status == PEERLANE_ERR_INVALID ? CU_FILE_CUDA_POINTER_RANGE_ERROR : code);
+		return status == PEERLANE_ERR_INVALID ? CU_FILE_CUDA_POINTER_RANGE_ERROR : code;
 	}
+	r->gpu = gpu_of(r->buffer);
+	statistics_registration(r->gpu, size, true);
 	driver_lock();
 	code = list(r, manager);
 	driver_unlock();
 	if (code)
 		release(r);
+	return code;
+}
+
+/* The flags ask for registration with RDMA file systems' user-space clients, which are not supported. */
+CUfileError_t cuFileBufRegister(const void *base, size_t size, int flags)
+{
+	int code = base && size ? add(base, size) : CU_FILE_INVALID_VALUE;
+
+	(void)flags;
+	COUNT(buf_register_ops, !code);
 	return ANSWER(code);
 }
 
@@ -152,12 +181,12 @@ CUfileError_t cuFileBufDeregister(const void *base)
 {
 	struct registration *r;
 
-	if (!base)
-		return ANSWER(CU_FILE_INVALID_VALUE);
+	REQUIRE(base);
 	driver_lock();
 	if ((r = table_find(&by_base, (uintptr_t)base)))
 		unlist(r);
 	driver_unlock();
+	COUNT(buf_deregister_ops, r);
 	if (!r)
 		return ANSWER(CU_FILE_MEMORY_NOT_REGISTERED);
 	release(r);

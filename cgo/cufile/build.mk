@@ -23,16 +23,12 @@ build/cufile/libcufile.so.0: $(wildcard cgo/cufile/*) cgo/peerlane.h | build/lib
 install-cufile: $(call if_go,build/cufile/libcufile.so) install-library
 	install -D -t '$(DESTDIR)$(CUFILEDIR)' build/cufile/libcufile.so.0
 	ln -sf libcufile.so.0 '$(DESTDIR)$(CUFILEDIR)/libcufile.so'
+	install -D -m 644 -t '$(DESTDIR)$(INCLUDEDIR)/peerlane' cgo/cufile/cufile.h
+	$(call install_pc,cgo/cufile/peerlane-cufile.pc.in)
 
-CUFILE_EXPORTS = nm -D --defined-only --format=just-symbols
-
-abi-check-cufile: build/cufile/libcufile.so
-	$(CC) $(CUFILE_FLAGS) -Werror -fsyntax-only -I cgo/cufile tests/abi/cufile_check.c cgo/cufile/*.c
-	cufile=$$(scripts/fetch.sh cufile) && cuda=$$(scripts/fetch.sh cuda) && \
-	$(CC) $(CUFILE_FLAGS) -Werror -fsyntax-only -I cgo/cufile -DREAL_HEADERS -isystem "$$cufile" -isystem "$$cuda" \
-		tests/abi/cufile_check.c && \
-	$(CUFILE_EXPORTS) "$$cufile/libcufile.so.0" | grep ^cuFile >build/cufile-exports.txt
-	$(CUFILE_EXPORTS) $< | diff build/cufile-exports.txt -
+abi-check-cufile: build/cufile/libcufile.so | cxx-setup
+	$(CC) $(CUFILE_FLAGS) -Werror -fsyntax-only cgo/cufile/*.c
+	CC='$(CC)' CXX='$(CXX)' tests/abi/cufile_check.sh
 
 # CUFILE_HEADER is nvidia, own or, by default, nvidia where it can be fetched.
 cufile-tests: build/cufile/libcufile.so

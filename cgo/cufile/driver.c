@@ -1,32 +1,17 @@
 // SPDX-License-Identifier: Apache-2.0
-/* The driver: one manager with counted opens, and the properties that programs read back. */
-#include <limits.h>
+/* The driver: one manager with counted opens. */
 #include <pthread.h>
-#include <unistd.h>
+#include <stdatomic.h>
+#include <string.h>
 
 #include "internal.h"
 
 #define VERSION 1170 /* 1000 * major + 10 * minor */
-#define MAX_DIRECT_IO_KIB 16384
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static peerlane_manager manager;
 static long uses;
-
-/* NVIDIA's defaults. They tune its own pools and driver, so here they are only remembered. */
-static CUfileDrvProps_t properties = {
-	.nvfs = {
-		.poll_thresh_size = 4,
-		.max_direct_io_size = MAX_DIRECT_IO_KIB,
-		.dcontrolflags = 1 << CU_FILE_ALLOW_COMPAT_MODE,
-	},
-	.fflags = 1 << CU_FILE_BATCH_IO_SUPPORTED | 1 << CU_FILE_STREAMS_SUPPORTED | 1 << CU_FILE_PARALLEL_IO_SUPPORTED,
-	.max_device_cache_size = 131072,
-	.per_buffer_cache_size = 1024,
-	.max_device_pinned_mem_size = UINT_MAX & ~3u,
-	.max_batch_io_size = 128,
-	.max_batch_io_timeout_msecs = 5,
-};
+static atomic_bool brief_write_wait;
 
 void driver_lock(void)
 {
@@ -42,6 +27,8 @@ void driver_unlock(void)
 static void in_child(void)
 {
 	batches_forget();
+	async_in_child();
+	statistics_in_child();
 	report_reset();
 	driver_unlock();
 }
@@ -52,22 +39,33 @@ __attribute__((constructor)) static void watch_forks(void)
 	pthread_atfork(driver_lock, driver_unlock, in_child);
 }
 
-/* Making a manager starts no thread, so a process that has only opened the driver may fork. */
+/* It starts no thread, so a process that has only opened the driver may fork. */
+static bool make_manager(void)
+{
+	struct peerlane_options options = settings_options();
+	const char *wait = getenv("PEERLANE_CUFILE_WRITE_WAIT") ?: "";
+	int status;
+
+	brief_write_wait = !strcmp(wait, "stream");
+	if (*wait && !brief_write_wait && strcmp(wait, "context")) {
+		report_failure("opening the driver: PEERLANE_CUFILE_WRITE_WAIT is \"%s\", not context or stream", wait);
+		return false;
+	}
+	if ((status = peerlane_manager_create(&options, &manager)))
+		report_status("opening the driver", status);
+	return !status;
+}
+
 static int open_driver(bool counted, peerlane_manager *opened)
 {
-	int status = PEERLANE_OK;
+	bool open;
 
 	driver_lock();
-	if (!uses)
-		status = peerlane_manager_create(NULL, &manager);
-	if (!status && (counted || !uses))
+	if ((open = uses || make_manager()) && (counted || !uses))
 		uses++;
 	*opened = manager;
 	driver_unlock();
-	if (!status)
-		return CU_FILE_SUCCESS;
-	report_status("opening the driver", status);
-	return CU_FILE_DRIVER_NOT_INITIALIZED;
+	return open ? CU_FILE_SUCCESS : CU_FILE_DRIVER_NOT_INITIALIZED;
 }
 
 int driver_manager(peerlane_manager *opened)
@@ -78,6 +76,16 @@ int driver_manager(peerlane_manager *opened)
 bool driver_still_has(peerlane_manager given)
 {
 	return given == manager;
+}
+
+bool driver_is_open(void)
+{
+	return uses;
+}
+
+bool driver_writes_wait_briefly(void)
+{
+	return brief_write_wait;
 }
 
 CUfileError_t cuFileDriverOpen(void)
@@ -100,15 +108,20 @@ CUfileError_t cuFileDriverClose_v2(void)
 		buffers_forget();
 		batches_forget();
 		streams_forget();
+		vectors_forget();
 	}
 	driver_unlock();
-	/* Programs close from their destructors, when CUDA may be gone, and some abort on a failure. */
-	if (last)
+	if (last) {
+		/* Closing the manager would cancel writes that their callers take to be on their way. */
+		async_finish();
+		/* Programs close from their destructors, when CUDA may be gone, and some abort on a failure. */
 		peerlane_manager_close(last);
+	}
 	return ANSWER(was_open ? CU_FILE_SUCCESS : CU_FILE_DRIVER_NOT_INITIALIZED);
 }
 
 /* It is counted too, so that it cannot close the driver under another library in the process. */
+#undef cuFileDriverClose
 CUfileError_t cuFileDriverClose(void)
 {
 	return cuFileDriverClose_v2();
@@ -126,64 +139,7 @@ long cuFileUseCount(void)
 
 CUfileError_t cuFileGetVersion(int *version)
 {
-	if (!version)
-		return ANSWER(CU_FILE_INVALID_VALUE);
+	REQUIRE(version);
 	*version = VERSION;
 	return ANSWER(CU_FILE_SUCCESS);
-}
-
-CUfileError_t cuFileDriverGetProperties(CUfileDrvProps_t *out)
-{
-	if (!out)
-		return ANSWER(CU_FILE_INVALID_VALUE);
-	driver_lock();
-	*out = properties;
-	driver_unlock();
-	/* Programs take version 0.0 to mean that there is no kernel driver for the direct route. */
-	if (!access("/dev/peerlane", R_OK | W_OK)) {
-		out->nvfs.major_version = PEERLANE_VERSION_MAJOR;
-		out->nvfs.minor_version = PEERLANE_VERSION_MINOR;
-		out->nvfs.dstatusflags = 1 << CU_FILE_NVME_SUPPORTED;
-	}
-	return ANSWER(CU_FILE_SUCCESS);
-}
-
-CUfileError_t cuFileDriverSetPollMode(bool poll, size_t threshold)
-{
-	driver_lock();
-	properties.nvfs.dcontrolflags = 1 << CU_FILE_ALLOW_COMPAT_MODE | poll << CU_FILE_USE_POLL_MODE;
-	properties.nvfs.poll_thresh_size = threshold;
-	driver_unlock();
-	return ANSWER(CU_FILE_SUCCESS);
-}
-
-CUfileError_t cuFileDriverSetMaxDirectIOSize(size_t size)
-{
-	if (!size || size > MAX_DIRECT_IO_KIB)
-		return ANSWER(CU_FILE_INVALID_VALUE);
-	driver_lock();
-	properties.nvfs.max_direct_io_size = size;
-	driver_unlock();
-	return ANSWER(CU_FILE_SUCCESS);
-}
-
-/* Programs say "no limit" with SIZE_MAX, which the field cannot hold. */
-static CUfileError_t set_limit(unsigned *limit, size_t size)
-{
-	if (!size)
-		return ANSWER(CU_FILE_INVALID_VALUE);
-	driver_lock();
-	*limit = size < UINT_MAX ? size : UINT_MAX;
-	driver_unlock();
-	return ANSWER(CU_FILE_SUCCESS);
-}
-
-CUfileError_t cuFileDriverSetMaxCacheSize(size_t size)
-{
-	return set_limit(&properties.max_device_cache_size, size);
-}
-
-CUfileError_t cuFileDriverSetMaxPinnedMemSize(size_t size)
-{
-	return set_limit(&properties.max_device_pinned_mem_size, size);
 }

@@ -85,6 +85,8 @@ static int adopt(struct handle *h, int fd, peerlane_file *file)
 
 	if (code)
 		return code;
+	/* Some of NVIDIA's own tools leave this to the library. */
+	cuda_start();
 	status = peerlane_file_adopt(manager, fd, file);
 	report_spare(h->descriptor.device, h->descriptor.inode);
 	if (status) {
@@ -118,6 +120,7 @@ CUfileError_t cuFileHandleRegister(CUfileHandle_t *handle, CUfileDescr_t *descri
 		free(h);
 	else
 		*handle = (CUfileHandle_t)file;
+	COUNT(hdl_register_ops, !code);
 	return ANSWER(code);
 }
 
@@ -134,5 +137,6 @@ void cuFileHandleDeregister(CUfileHandle_t handle)
 	driver_unlock();
 	if (h && (status = peerlane_file_close(h->file)) && status != PEERLANE_ERR_FORKED)
 		report_status("cuFileHandleDeregister", status);
+	COUNT(hdl_deregister_ops, h);
 	free(h);
 }

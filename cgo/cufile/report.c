@@ -23,7 +23,7 @@ static struct {
 		counter calls, failed, cancelled, cut_short, routes[PEERLANE_MAX_ROUTES];
 	} by_direction[2];
 	counter step_downs[PEERLANE_MAX_REASON_CODES]; /* transfers */
-	counter failures_logged;
+	counter failures_logged, waits;
 } counts;
 
 void report_reset(void)
@@ -120,8 +120,15 @@ static const char *verb(const struct transfer *t)
 	return t->write ? "write" : "read";
 }
 
+void report_wait(void)
+{
+	if (!counts.waits++)
+		say("a stream-ordered call could not be queued, and waits for its stream: %s", peerlane_last_error());
+}
+
 void report_refusal(const struct transfer *t, const char *why)
 {
+	statistics_transfer(t, NULL);
 	counts.by_direction[t->write].calls++;
 	counts.by_direction[t->write].failed++;
 	report_failure("a %s of %zu bytes at file offset %jd failed: %s", verb(t), t->size, (intmax_t)t->file_offset, why);
@@ -146,9 +153,12 @@ void report_transfer(const struct transfer *t, const struct peerlane_result *res
 		return;
 	}
 	totals->calls++;
-	if (result->status == PEERLANE_ERR_CANCELLED)
+	if (result->status == PEERLANE_ERR_CANCELLED) {
 		totals->cancelled++;
-	else if (result->bytes < t->size && !totals->cut_short++)
+		return;
+	}
+	statistics_transfer(t, result);
+	if (result->bytes < t->size && !totals->cut_short++)
 		say("a read of %zu bytes at file offset %jd met the end of the file after %" PRIu64
 		    "; some programs do this on purpose, and others do not notice",
 		    t->size, (intmax_t)t->file_offset, result->bytes);

@@ -5,9 +5,38 @@
 
 #include "internal.h"
 
+/* Nothing says where plain host memory ends; the kernel refuses what is not there. */
+#define HOST_ROOM ((size_t)1 << 46)
+
 static uintptr_t address_of(const struct transfer *t)
 {
 	return (uintptr_t)t->base + t->buffer_offset;
+}
+
+/* Gives a transfer whose offset may yet change all the memory around it, from its base on. */
+static void widen(struct transfer *t)
+{
+	uintptr_t base = (uintptr_t)t->base, last = t->origin + t->room - 1;
+	struct allocation a = cuda_allocation(last);
+
+	if (!a.start) {
+		t->origin = base;
+		t->room = last - base + 1 > HOST_ROOM ? last - base + 1 : HOST_ROOM;
+	} else if (a.start <= t->origin) {
+		t->origin = base > a.start ? base : a.start;
+		t->room = cuda_mapped_end(last, &a) - t->origin;
+	}
+}
+
+/* Fills in what follows from the request's buffer. */
+static void aim(struct transfer *t)
+{
+	bool briefly = t->wait == FOR_LEGACY_STREAM || !t->write || driver_writes_wait_briefly();
+
+	t->request.buffer_offset = address_of(t) - t->origin;
+	t->request.flags = t->wait == FOR_NOTHING ? PEERLANE_UNORDERED : 0;
+	/* With no stream it waits for the memory's context, and for memory that has none, not at all. */
+	t->request.stream = briefly && t->gpu >= 0 ? LEGACY_STREAM : NULL;
 }
 
 /*
@@ -18,11 +47,18 @@ static uintptr_t address_of(const struct transfer *t)
  */
 static int wrap(struct transfer *t)
 {
-	int status = peerlane_buffer_wrap(t->manager, (void *)address_of(t), t->request.length, &t->request.buffer);
+	int status;
 
-	t->request.buffer_offset = 0;
-	t->wrapped = !status;
-	return status;
+	t->origin = address_of(t);
+	t->room = t->request.length;
+	if (t->roaming)
+		widen(t);
+	if ((status = peerlane_buffer_wrap(t->manager, (void *)t->origin, t->room, &t->request.buffer)))
+		return status;
+	t->wrapped = true;
+	t->gpu = gpu_of(t->request.buffer);
+	aim(t);
+	return PEERLANE_OK;
 }
 
 void transfer_release(struct transfer *t)
@@ -37,8 +73,12 @@ static int find_memory(struct transfer *t, const char **why)
 	enum coverage coverage;
 	int status;
 
-	if (!t->request.length || (coverage = buffer_find((uintptr_t)t->base, address_of(t), &t->request)) == REGISTERED)
+	if (!t->request.length)
 		return 0;
+	if ((coverage = buffer_find(t, address_of(t))) == REGISTERED) {
+		aim(t);
+		return 0;
+	}
 	if (coverage == OVERRUN) {
 		*why = "the range ends after the registered buffer does";
 		return CU_FILE_INVALID_MAPPING_RANGE;
@@ -63,42 +103,84 @@ static bool clip_to_file(struct transfer *t)
 	return true;
 }
 
-static int check(const struct transfer *t, const char **why)
-{
-	int flags = handle_flags(t->handle);
-
 #define REFUSE_IF(condition, error, text) \
 	if (condition)                    \
 	return *why = text, error
+
+static int check_file(const struct transfer *t, const char **why)
+{
+	int flags = handle_flags(t->handle);
+
 	REFUSE_IF(!t->handle || !t->base, EINVAL, "the handle or the buffer is null");
 	REFUSE_IF(flags < 0, CU_FILE_HANDLE_NOT_REGISTERED, "the handle is not registered");
-	REFUSE_IF(t->file_offset < 0 || t->buffer_offset < 0, CU_FILE_INVALID_VALUE, "an offset is negative");
-	REFUSE_IF((ssize_t)t->size < 0 || address_of(t) < (uintptr_t)t->base || address_of(t) + t->size < address_of(t),
-		  CU_FILE_INVALID_VALUE, "the range overflows");
 	REFUSE_IF((flags & O_ACCMODE) == (t->write ? O_RDONLY : O_WRONLY), CU_FILE_INVALID_FILE_OPEN_FLAG,
 		  "the file is not open for that");
 	return 0;
 }
 
-int transfer_begin(struct transfer *t)
+static int check_range(const struct transfer *t, const char **why)
 {
-	const char *why = "the driver cannot be opened";
+	REFUSE_IF(t->file_offset < 0 || t->buffer_offset < 0, CU_FILE_INVALID_VALUE, "an offset is negative");
+	REFUSE_IF((ssize_t)t->size < 0 || address_of(t) < (uintptr_t)t->base || address_of(t) + t->size < address_of(t),
+		  CU_FILE_INVALID_VALUE, "the range overflows");
+	return 0;
+}
+
+int transfer_prepare(struct transfer *t, const char **why)
+{
 	int error;
 
 	t->wrapped = false;
+	t->gpu = PEERLANE_HOST;
+	t->started = statistics_clock();
 	t->request = (struct peerlane_request){
 		.op = t->write ? PEERLANE_OP_WRITE : PEERLANE_OP_READ,
 		.file = (uintptr_t)t->handle,
 		.file_offset = t->file_offset,
 		.length = t->size,
-		.stream = t->stream,
 	};
-	error = check(t, &why) ?: driver_manager(&t->manager);
-	if (!error && (error = find_memory(t, &why)) && clip_to_file(t))
-		error = find_memory(t, &why);
+	*why = "the driver cannot be opened";
+	error = check_file(t, why) ?: check_range(t, why) ?: driver_manager(&t->manager);
+	if (!error && (error = find_memory(t, why)) && clip_to_file(t))
+		error = find_memory(t, why);
+	return error;
+}
+
+int transfer_begin(struct transfer *t)
+{
+	const char *why;
+	int error = transfer_prepare(t, &why);
+
 	if (error)
 		report_refusal(t, why);
 	return error;
+}
+
+static int check_settled(const struct transfer *t, const char **why)
+{
+	uintptr_t offset = address_of(t) - t->origin;
+
+	REFUSE_IF(t->size > t->request.length, CU_FILE_INVALID_VALUE, "the size has risen since the call");
+	REFUSE_IF(offset > t->room || t->size > t->room - offset, CU_FILE_INVALID_MAPPING_RANGE,
+		  "the range has left the registration or allocation in which it lay during the call");
+	return 0;
+}
+
+int transfer_settle(struct transfer *t)
+{
+	const char *why;
+	int error = check_range(t, &why) ?: check_settled(t, &why);
+
+	t->started = statistics_clock();
+	if (error) {
+		report_refusal(t, why);
+		t->request.length = 0;
+		return error;
+	}
+	t->request.file_offset = t->file_offset;
+	t->request.buffer_offset = address_of(t) - t->origin;
+	t->request.length = t->size;
+	return 0;
 }
 
 static void move(struct transfer *t, struct peerlane_result *result)
@@ -120,16 +202,13 @@ static bool blames_registration(const struct transfer *t, const struct peerlane_
 	}
 }
 
-bool transfer_may_retry(const struct transfer *t, const struct peerlane_result *result)
-{
-	/* After a truncation, a second read gives the short count. */
-	return result->status == PEERLANE_ERR_TRUNCATED || blames_registration(t, result);
-}
-
 void transfer_retry(struct transfer *t, struct peerlane_result *result)
 {
 	struct peerlane_result second;
 
+	/* After a truncation, a second read gives the short count. */
+	if (result->status != PEERLANE_ERR_TRUNCATED && !blames_registration(t, result))
+		return;
 	if (blames_registration(t, result) && wrap(t))
 		return;
 	move(t, &second);
@@ -156,23 +235,25 @@ ssize_t transfer_run(struct transfer *t)
 		return -error;
 	if (t->request.length)
 		move(t, &result);
-	if (transfer_may_retry(t, &result))
-		transfer_retry(t, &result);
+	transfer_retry(t, &result);
 	return transfer_end(t, &result);
 }
 
 /* NVIDIA's header speaks of negated codes, but its library returns -1 and puts them in errno. */
-static ssize_t run(bool write, CUfileHandle_t handle, const void *base, size_t size, off_t file_offset, off_t buffer_offset)
+ssize_t count_or_errno(ssize_t count)
 {
-	ssize_t count = transfer_run(&(struct transfer){
-		.write = write, .handle = handle, .base = base, .size = size,
-		.file_offset = file_offset, .buffer_offset = buffer_offset,
-	});
-
 	if (count >= 0)
 		return count;
 	errno = -count;
 	return -1;
+}
+
+static ssize_t run(bool write, CUfileHandle_t handle, const void *base, size_t size, off_t file_offset, off_t buffer_offset)
+{
+	return count_or_errno(transfer_run(&(struct transfer){
+		.write = write, .handle = handle, .base = base, .size = size,
+		.file_offset = file_offset, .buffer_offset = buffer_offset,
+	}));
 }
 
 ssize_t cuFileRead(CUfileHandle_t handle, void *base, size_t size, off_t file_offset, off_t buffer_offset)

@@ -121,6 +121,14 @@ func TestInstall(t *testing.T) {
 		}
 	})
 
+	t.Run("cufile.h", func(t *testing.T) {
+		source := filepath.Join(Root(t), "examples", "cufile", "read.c")
+		cmd := exec.Command("sh", "-ec", `cc -Wall -Werror -o read "$1" $(pkg-config --cflags --libs peerlane-cufile); ./read "$1" | cmp - "$1"`, "sh", source)
+		cmd.Dir = t.TempDir()
+		cmd.Env = append(os.Environ(), "PKG_CONFIG_SYSROOT_DIR="+stage, "PKG_CONFIG_LIBDIR="+prefix+"/lib/pkgconfig", "LD_LIBRARY_PATH="+prefix+"/lib/peerlane")
+		Output(t, cmd)
+	})
+
 	t.Run("pkg-config", func(t *testing.T) {
 		source := filepath.Join(Root(t), "examples", "c", "load.c")
 		cmd := exec.Command("sh", "-ec", `cc -o load "$1" $(pkg-config --cflags --libs peerlane); ./load "$1" host`, "sh", source)

@@ -14,7 +14,7 @@ func TestHostMemoryNeedsNoCUDA(t *testing.T) {
 	out.CheckLogged(t, `took the`, 0)
 	out.CheckLogged(t, `a write of 4096 bytes at file offset 0 failed: the file is not open for that`, 1)
 	out.CheckLogged(t, `met the end of the file`, 1)
-	out.CheckLogged(t, `cuFileStatsStart is not supported`, 1)
+	out.CheckLogged(t, `cuFileExportPCIeTopology is not supported`, 1)
 	out.CheckLogged(t, `cuFileBufRegister: this process was forked`, 1)
 }
 
@@ -36,8 +36,8 @@ func TestNoSummaryUnlessAsked(t *testing.T) {
 	out.CheckLogged(t, ``, 0)
 }
 
-func TestEveryCancelledEntryGetsAnEvent(t *testing.T) {
-	Run(t, t.TempDir(), nil, "cancel").CheckLogged(t, `reads: .* in 512 transfers; failed=0`, 1)
+func TestCancelEndsEveryEntry(t *testing.T) {
+	Run(t, t.TempDir(), nil, "cancel").CheckLogged(t, `reads: .* in 2304 transfers; failed=0`, 1)
 }
 
 func TestTheLogNeverLandsInARegisteredFile(t *testing.T) {
@@ -49,6 +49,38 @@ func TestPolicyP2PRefusesAndSaysWhy(t *testing.T) {
 }
 
 func TestCapturingStreamIsRefused(t *testing.T) {
-	env := []string{"LD_LIBRARY_PATH=" + Built(t, "cufile-tests/capturing")}
-	Run(t, t.TempDir(), env, "capturing").CheckLogged(t, `cannot be captured`, 1)
+	Run(t, t.TempDir(), nil, "capturing").CheckLogged(t, `cannot be captured`, 1)
+}
+
+func TestNoCallSpoilsAnotherThreadsCapture(t *testing.T) {
+	Run(t, t.TempDir(), shortWait, "beside_capture").CheckLogged(t, `waits for its stream`, 0)
+}
+
+var shortWait = []string{"PEERLANE_CUFILE_WRITE_WAIT=stream"}
+
+func TestAVariableShortensAWritesWait(t *testing.T) {
+	Run(t, t.TempDir(), shortWait, "short_write_wait")
+}
+
+func TestCompatibilityModeIsAPolicy(t *testing.T) {
+	out := Run(t, t.TempDir(), nil, "compatibility_mode")
+	out.CheckLogged(t, `failed: .*managed memory`, 4)
+	out.CheckLogged(t, `took the staged route \(policy\)`, 1)
+}
+
+func TestStreamsThatShareAHardwareQueue(t *testing.T) {
+	out := Run(t, t.TempDir(), []string{"STANDIN_ONE_QUEUE=1"}, "stream_order", "stream_chain", "stream_refusals")
+	out.CheckLogged(t, `waits for its stream`, 0)
+}
+
+func TestACallThatCannotBeQueuedWaitsAndSaysSo(t *testing.T) {
+	for _, knob := range []string{"STANDIN_NO_HOST_PINS=1", "STANDIN_FAIL_COPY=1"} {
+		Run(t, t.TempDir(), []string{knob}, "unqueued").CheckLogged(t, `could not be queued, and waits for its stream`, 1)
+	}
+}
+
+func TestGreenStreamsTakeTransfers(t *testing.T) { Run(t, t.TempDir(), nil, "green_stream") }
+
+func TestABufferIDOfZeroIsNoIdentity(t *testing.T) {
+	Run(t, t.TempDir(), []string{"STANDIN_NO_BUFFER_ID=1"}, "no_identity")
 }

@@ -1,5 +1,6 @@
 /* The program's own CUDA code. It opens libcuda late, so that host cases run without one. */
 #include <dlfcn.h>
+#include <semaphore.h>
 #include <stdio.h>
 
 #include "program.h"
@@ -25,6 +26,33 @@ void use_gpu(void)
 	CUDA(cuInit, 0);
 	CUDA(cuDevicePrimaryCtxRetain, P(&context), 0);
 	CUDA(cuCtxSetCurrent, P(context));
+}
+
+CUstream new_stream(void)
+{
+	CUstream stream;
+
+	CUDA(cuStreamCreate, P(&stream), CU_STREAM_NON_BLOCKING);
+	return stream;
+}
+
+static sem_t *latest_gate;
+
+static void wait_at(void *gate)
+{
+	while (sem_wait(gate))
+		;
+}
+
+void hold(CUstream stream)
+{
+	sem_init(latest_gate = malloc(sizeof(*latest_gate)), 0, 0);
+	CUDA(cuLaunchHostFunc, P(stream), P(wait_at), P(latest_gate));
+}
+
+void let_go(void)
+{
+	sem_post(latest_gate);
 }
 
 char *gpu_alloc(size_t size)

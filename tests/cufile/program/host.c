@@ -190,3 +190,36 @@ void test_batch_refusals(void)
 	ANSWERS(cuFileBatchIOGetStatus(batch, 0, &count, events, NULL), CU_FILE_INTERNAL_BATCH_GETSTATUS_ERROR);
 	close_file(in);
 }
+
+/* NIXL cancels a batch to empty it for its next use. The first entries lie past the end of the file, so they move nothing either way. */
+void test_cancel_forgets(void)
+{
+	struct file in = open_file("data", O_RDONLY);
+	CUfileIOParams_t entries[4];
+	CUfileIOEvents_t events[4];
+	CUfileBatchHandle_t batch;
+	unsigned count = 4;
+
+	for (int i = 0; i < 4; i++)
+		entries[i] = entry(CUFILE_READ, in, memory, 4096, 100 * MiB, i * 4096);
+	OK(cuFileBatchIOSetUp(&batch, 4));
+	OK(cuFileBatchIOSubmit(batch, 4, entries, 0));
+	OK(cuFileBatchIOCancel(batch));
+	OK(cuFileBatchIOGetStatus(batch, 0, &count, events, &(struct timespec){ 0, 1000000 }));
+	EQUAL(count, 0);
+
+	for (int i = 0; i < 4; i++) {
+		entries[i].u.batch.file_offset = i * 4096;
+		entries[i].cookie = memory;
+	}
+	OK(cuFileBatchIOSubmit(batch, 4, entries, 0));
+	count = 4;
+	OK(cuFileBatchIOGetStatus(batch, 4, &count, events, NULL));
+	EQUAL(count, 4);
+	for (unsigned i = 0; i < count; i++)
+		TRUE(events[i].cookie == memory && events[i].status == CUFILE_COMPLETE && events[i].ret == 4096);
+	TRUE(!memcmp(memory, data, 4 * 4096));
+	expect(CUFILE_READ, HOST, 4 * 4096);
+	cuFileBatchIODestroy(batch);
+	close_file(in);
+}

@@ -137,6 +137,20 @@ void test_reallocation(void)
 	close_file(in);
 }
 
+/* This needs a driver that gives every allocation the id 0. */
+void test_no_identity(void)
+{
+	struct file in = open_file("data", O_RDONLY);
+	char *memory = alloc_lowest(4 * MiB);
+
+	OK(cuFileBufRegister(memory, SOME, 0));
+	reallocate(memory, 4 * MiB);
+	reads(in, memory, 0, 2 * SOME, RELAY);
+	OK(cuFileBufRegister(memory, 4 * MiB, 0));
+	reads(in, memory, 0, 2 * SOME, RELAY);
+	close_file(in);
+}
+
 /* A registration made while CUDA did not know the address, as one left over from host memory was. */
 void test_once_host(void)
 {

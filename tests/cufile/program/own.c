@@ -1,4 +1,6 @@
 /* Cases in host memory where this library's answers are its own. */
+#include <pthread.h>
+#include <stdatomic.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 
@@ -55,17 +57,10 @@ void test_overshoot(void)
 	close_file(in);
 }
 
-#ifndef REAL_HEADERS
-CUfileError_t cuFileStatsStart(void), cuFileGetBARSizeInKB(int, size_t *);
-#endif
-
 void test_unsupported(void)
 {
-	size_t size = 7;
-
-	ANSWERS(cuFileStatsStart(), CU_FILE_PLATFORM_NOT_SUPPORTED);
-	ANSWERS(cuFileGetBARSizeInKB(0, &size), CU_FILE_PLATFORM_NOT_SUPPORTED);
-	EQUAL(size, 7);
+	ANSWERS(cuFileExportPCIeTopology("topology.json"), CU_FILE_PLATFORM_NOT_SUPPORTED);
+	TRUE(access("topology.json", F_OK));
 }
 
 /* NVIDIA's library cannot answer these without a GPU. */
@@ -165,32 +160,57 @@ void test_last_close(void)
 	close_file(in);
 }
 
-/* Which entries the cancellation catches varies, so this one cannot declare its routes. */
+static atomic_bool collecting;
+static atomic_int cancels;
+
+/* A cookie is the number of cancels before its entry. No event may come from an entry that one has followed. */
+static void *collect_beside(void *batch)
+{
+	while (collecting) {
+		CUfileIOEvents_t event;
+		unsigned count = 1;
+		int before = cancels;
+
+		OK(cuFileBatchIOGetStatus(batch, 1, &count, &event, NULL));
+		TRUE(!count || (event.status == CUFILE_COMPLETE && (intptr_t)event.cookie >= before));
+	}
+	return NULL;
+}
+
+/* Which entries a cancel catches varies, so this one cannot declare its routes. */
 void test_cancel(void)
 {
-	enum { ENTRIES = 256 };
-	struct file in = open_file("data", O_RDONLY);
-	char *target = calloc(ENTRIES, MiB / 8);
+	enum { ENTRIES = 256, SIZE = MiB / 8, ROUNDS = 8 };
+	struct file in = open_file("data", O_RDONLY | O_DIRECT);
+	char *target = aligned_alloc(4096, ENTRIES * SIZE), *zeros = calloc(ENTRIES, SIZE);
 	CUfileIOParams_t entries[ENTRIES];
-	CUfileIOEvents_t events[ENTRIES];
 	CUfileBatchHandle_t batch;
-	unsigned count = ENTRIES;
+	pthread_t collector;
 
-	for (int i = 0; i < ENTRIES; i++) {
-		entries[i] = entry(CUFILE_READ, in, target, MiB / 8, 1, i * MiB / 8);
-		entries[i].cookie = target + i * MiB / 8;
-	}
 	OK(cuFileBatchIOSetUp(&batch, ENTRIES));
-	OK(cuFileBatchIOSubmit(batch, ENTRIES, entries, 0));
-	OK(cuFileBatchIOCancel(batch));
-	OK(cuFileBatchIOGetStatus(batch, ENTRIES, &count, events, NULL));
-	EQUAL(count, ENTRIES);
-	for (unsigned i = 0; i < count; i++)
-		TRUE(events[i].status == CUFILE_CANCELED ||
-		     (events[i].status == CUFILE_COMPLETE && !memcmp(events[i].cookie, data + 1, MiB / 8)));
-	OK(cuFileBatchIOSubmit(batch, ENTRIES, entries, 0));
-	cuFileBatchIODestroy(batch);
+	for (int round = 0; round <= ROUNDS; round++) {
+		collecting = round < ROUNDS;
+		if (round == ROUNDS / 2)
+			pthread_create(&collector, NULL, collect_beside, batch);
+		if (round == ROUNDS)
+			pthread_join(collector, NULL);
+		for (int i = 0; i < ENTRIES; i++) {
+			entries[i] = entry(CUFILE_READ, in, target, SIZE, i % 2 * 4096, i * SIZE);
+			entries[i].cookie = (void *)(intptr_t)round;
+		}
+		OK(cuFileBatchIOSubmit(batch, ENTRIES, entries, 0));
+		if (round < ROUNDS)
+			OK(cuFileBatchIOCancel(batch));
+		else
+			cuFileBatchIODestroy(batch);
+		cancels++;
+		/* The memory is the program's again. */
+		memset(target, 0, ENTRIES * SIZE);
+		usleep(20000);
+		TRUE(!memcmp(target, zeros, ENTRIES * SIZE));
+	}
 	free(target);
+	free(zeros);
 	close_file(in);
 }
 
@@ -208,19 +228,4 @@ void test_closed_stderr(void)
 	TRUE(file_holds("out", 0, data, 4096));
 	close_file(out);
 	EQUAL(dup2(real, STDERR_FILENO), STDERR_FILENO);
-}
-
-/* This needs the libcuda of capturing.c. */
-void test_capturing(void)
-{
-	struct file in = open_file("data", O_RDONLY);
-	size_t size = 10;
-	off_t zero = 0;
-	ssize_t done = -7;
-
-	CUDA(cuInit, 0);
-	ANSWERS(cuFileReadAsync(in.handle, memory, &size, &zero, &zero, &done, (CUstream)64), CU_FILE_ASYNC_NOT_SUPPORTED);
-	EQUAL(done, -7);
-	CUDA(contextsPushed, 0);
-	close_file(in);
 }

@@ -10,11 +10,19 @@
 #include <unistd.h>
 
 #include "../../standin/cuda/api.h"
-#ifdef REAL_HEADERS
+#ifndef REAL_HEADERS
+#define PEERLANE_CUFILE_WITHOUT_CUDA_H
+#endif
 #include <cufile.h>
-#else
-#include "cufile_api.h"
-#define cuFileDriverClose cuFileDriverClose_v2
+
+#ifndef PEERLANE_CUFILE_H
+/* These came after 1.17. */
+typedef struct {
+	void *base;
+	size_t len;
+} CUfileIOVec_t;
+ssize_t cuFileReadv(CUfileHandle_t, const CUfileIOVec_t *, size_t, off_t, unsigned) __attribute__((weak));
+ssize_t cuFileWritev(CUfileHandle_t, const CUfileIOVec_t *, size_t, off_t, unsigned) __attribute__((weak));
 #endif
 
 #define KiB ((size_t)1 << 10)
@@ -56,6 +64,10 @@ void call_cuda(const char *name, const uintptr_t *arguments);
 #define P(pointer) ((uintptr_t)(pointer))
 
 void use_gpu(void);
+CUstream new_stream(void);
+/* Holds a stream until let_go(). */
+void hold(CUstream stream);
+void let_go(void);
 char *gpu_alloc(size_t size);
 void gpu_free(char *memory);
 void gpu_put(char *memory, const void *from, size_t length);
@@ -66,13 +78,17 @@ bool gpu_holds(const char *memory, const void *want, size_t length);
 char *segment_alloc(int pieces);
 void segment_unmap(char *piece);
 
-#define HOST_CASES(X) X(driver) X(handles) X(buffers) X(host_transfers) X(refusals) X(host_batches) X(batch_refusals)
+#define HOST_CASES(X) X(parameters) X(driver) X(handles) X(buffers) X(host_transfers) X(refusals) X(host_batches) X(batch_refusals) \
+	X(cancel_forgets) X(statistics)
 /* Host memory too, but where this library promises more than NVIDIA's. */
-#define OWN_CASES(X) X(descriptors) X(overshoot) X(unsupported) X(limits) X(full_batch) X(forked) X(last_close)
+#define OWN_CASES(X) X(descriptors) X(overshoot) X(unsupported) X(limits) X(full_batch) X(host_vectors) X(forked) X(last_close)
 #define CONSUMER_CASES(X) X(pytorch) X(kvikio) X(fastsafetensors) X(lmcache) X(nixl) X(dali)
-#define GPU_CASES(X) X(memory_kinds) X(ranges) X(reallocation) X(once_host) X(segments) X(threads) X(stream_order) X(no_context) X(failed_entries)
+#define GPU_CASES(X) X(memory_kinds) X(ranges) X(reallocation) X(once_host) X(segments) X(threads) X(failed_entries) \
+	X(mixed_vectors) X(gpu_statistics) X(reads_wait_for_one_stream) X(writes_wait_for_all) \
+	X(stream_order) X(stream_chain) X(stream_refusals) X(no_context) X(close_behind_stream)
 /* These need a setting of their own. */
-#define LONE_CASES(X) X(capturing) X(refused_by_policy) X(fork_after_open) X(cancel) X(closed_stderr)
+#define LONE_CASES(X) X(capturing) X(refused_by_policy) X(fork_after_open) X(cancel) X(closed_stderr) \
+	X(unqueued) X(green_stream) X(short_write_wait) X(beside_capture) X(compatibility_mode) X(no_identity)
 
 #define DECLARE(name) void test_##name(void);
 HOST_CASES(DECLARE) OWN_CASES(DECLARE) CONSUMER_CASES(DECLARE) GPU_CASES(DECLARE) LONE_CASES(DECLARE)
