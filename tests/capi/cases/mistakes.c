@@ -223,7 +223,7 @@ CASE(host_unknown_fields)
 	struct peerlane_request bad = good;
 
 	FAILS(peerlane_manager_create(&(struct peerlane_options){ .policy = 4 }, &number), INVALID);
-	FAILS(peerlane_manager_create(&(struct peerlane_options){ .flags = 4 }, &number), INVALID);
+	FAILS(peerlane_manager_create(&(struct peerlane_options){ .flags = 8 }, &number), INVALID);
 	FAILS(peerlane_manager_create(&(struct peerlane_options){ .reserved[5] = 1 }, &number), INVALID);
 	FAILS(peerlane_batch_create(manager, &(struct peerlane_batch_options){ .depth = PEERLANE_MAX_DEPTH + 1 }, &number), INVALID);
 	FAILS(peerlane_batch_create(manager, &(struct peerlane_batch_options){ .flags = 2 }, &number), INVALID);
