@@ -108,6 +108,10 @@ type BAR struct {
 	// Index counts as lspci does.
 	Index int    `json:"index"`
 	Size  uint64 `json:"size,omitempty"`
+	// Address is where the BAR starts in the CPU's address space, or zero if unknown.
+	Address uint64 `json:"address,omitempty"`
+	// Unassigned marks a BAR that is known to have been given no address.
+	Unassigned bool `json:"unassigned,omitempty"`
 	// MaxSize is the largest size of a BAR known to be resizable.
 	MaxSize uint64 `json:"max_size,omitempty"`
 }

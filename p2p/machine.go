@@ -14,6 +14,15 @@ type Host struct {
 	CPU CPU `json:"cpu,omitzero"`
 	// Kernel is the release, as uname -r prints it.
 	Kernel string `json:"kernel,omitempty"`
+	// KernelBuild is as uname -v prints it. Debian gives its real version there.
+	KernelBuild string `json:"kernel_build,omitempty"`
+	// Arch is as uname -m prints it, such as "x86_64".
+	Arch string `json:"arch,omitempty"`
+	// CommandLine holds the kernel's parameters, without quotes. It is nil if unknown.
+	CommandLine  []string     `json:"command_line,omitzero"`
+	Distribution Distribution `json:"distribution,omitzero"`
+	// Memory is the RAM that the kernel manages, in bytes.
+	Memory uint64 `json:"memory,omitempty"`
 	// Guest marks a virtual machine, whose tree is whatever its host shows it.
 	Guest bool `json:"guest,omitempty"`
 	// Partial marks a source that leaves out uninteresting functions, so that
@@ -21,7 +30,11 @@ type Host struct {
 	Partial bool   `json:"partial,omitempty"`
 	Nodes   []Node `json:"nodes,omitempty"`
 	// GPUDriver is the version of NVIDIA's driver.
-	GPUDriver string `json:"gpu_driver,omitempty"`
+	GPUDriver     string     `json:"gpu_driver,omitempty"`
+	GPUDriverKind DriverKind `json:"gpu_driver_kind,omitempty"`
+	// RegistryKeys holds the settings of that driver's NVreg_RegistryDwords, each
+	// such as "RMForceStaticBar1=1". It is nil if unknown.
+	RegistryKeys []string `json:"registry_keys,omitzero"`
 	// SoftwareRDMA names the RDMA devices that have no PCI function.
 	SoftwareRDMA []string `json:"software_rdma,omitempty"`
 	// Warnings say what was wrong with the source, a sentence each.
@@ -29,6 +42,23 @@ type Host struct {
 	// RootWouldAdd names what was withheld for lack of privilege.
 	RootWouldAdd []string `json:"root_would_add,omitempty"`
 }
+
+// A Distribution is named as in os-release(5).
+type Distribution struct {
+	// ID is such as "ubuntu" or "rocky", and Like such as "rhel centos fedora".
+	ID      string `json:"id,omitempty"`
+	Like    string `json:"like,omitempty"`
+	Version string `json:"version,omitempty"`
+}
+
+// A DriverKind tells NVIDIA's two kernel drivers apart. It is empty if unknown.
+type DriverKind string
+
+// The kinds of driver.
+const (
+	OpenDriver   DriverKind = "open"
+	ClosedDriver DriverKind = "closed"
+)
 
 // CPU identifies a processor as /proc/cpuinfo does on x86.
 type CPU struct {

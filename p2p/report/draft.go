@@ -129,7 +129,11 @@ func (f *function) addBAR(bar p2p.BAR) {
 	if !found {
 		f.BARs = slices.Insert(f.BARs, i, bar)
 	}
-	f.BARs[i].Size, f.BARs[i].MaxSize = cmp.Or(f.BARs[i].Size, bar.Size), cmp.Or(f.BARs[i].MaxSize, bar.MaxSize)
+	known := &f.BARs[i]
+	known.Size, known.MaxSize = cmp.Or(known.Size, bar.Size), cmp.Or(known.MaxSize, bar.MaxSize)
+	if known.Address == 0 && !known.Unassigned {
+		known.Address, known.Unassigned = bar.Address, bar.Unassigned
+	}
 }
 
 // placeByBus places functions by the bus numbers of the bridges. A bus that no

@@ -14,46 +14,46 @@ const (
 	maxNodes = 1024
 )
 
-func (r *sysfsReader) readHost() {
-	r.Kernel = text(r.tree, "proc/sys/kernel/osrelease")
-	if fields := strings.Fields(text(r.tree, "proc/version")); r.Kernel == "" && len(fields) > 2 {
-		r.Kernel = fields[2]
-	}
-	r.readCPU()
+// readHost reads what a tree tells of the machine beyond its PCI functions.
+func (d *draft) readHost(tree files) {
+	d.readKernel(tree)
+	d.readDistribution(tree)
+	d.readDriver(tree)
+	d.readCPU(tree)
 
 	const nodes = "sys/devices/system/node"
-	for _, name := range r.tree.list(nodes) {
+	for _, name := range tree.list(nodes) {
 		if id, err := strconv.Atoi(strings.TrimPrefix(name, "node")); err == nil {
-			r.addNode(id, parseCPUList(text(r.tree, nodes+"/"+name+"/cpulist")))
+			d.addNode(id, parseCPUList(text(tree, nodes+"/"+name+"/cpulist")))
 		}
 	}
 
 	const rdma = "sys/class/infiniband"
-	for _, name := range r.tree.list(rdma) {
-		if strings.Contains(r.tree.link(rdma+"/"+name), "/virtual/") {
-			r.SoftwareRDMA = append(r.SoftwareRDMA, name)
+	for _, name := range tree.list(rdma) {
+		if strings.Contains(tree.link(rdma+"/"+name), "/virtual/") {
+			d.SoftwareRDMA = append(d.SoftwareRDMA, name)
 		}
 	}
-	slices.Sort(r.SoftwareRDMA)
+	slices.Sort(d.SoftwareRDMA)
 }
 
 // readCPU reads only the first processor: the kernel takes milliseconds to
 // print all of a large machine's.
-func (r *sysfsReader) readCPU() {
-	for line := range strings.Lines(text(r.tree, "proc/cpuinfo")) {
+func (d *draft) readCPU(tree files) {
+	for line := range strings.Lines(text(tree, "proc/cpuinfo")) {
 		key, value, _ := strings.Cut(line, ":")
 		value = strings.TrimSpace(value)
 		switch strings.TrimSpace(key) {
 		case "":
 			return
 		case "vendor_id":
-			r.CPU.Vendor = value
+			d.CPU.Vendor = value
 		case "cpu family":
-			r.CPU.Family, _ = strconv.Atoi(value)
+			d.CPU.Family, _ = strconv.Atoi(value)
 		case "model":
-			r.CPU.Model, _ = strconv.Atoi(value)
+			d.CPU.Model, _ = strconv.Atoi(value)
 		case "flags":
-			r.Guest = slices.Contains(strings.Fields(value), "hypervisor")
+			d.Guest = slices.Contains(strings.Fields(value), "hypervisor")
 		}
 	}
 }

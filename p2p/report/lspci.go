@@ -37,6 +37,8 @@ type record struct {
 	listed, denied, hasACS, express bool
 	awaited                         string
 	capability                      string
+	// upperHalf is the register that the last 64-bit BAR extends into.
+	upperHalf int
 }
 
 type lineShape struct {

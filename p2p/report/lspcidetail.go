@@ -12,7 +12,7 @@ import (
 var (
 	busNumbers = regexp.MustCompile(`secondary=([0-9a-f]{2}), +subordinate=([0-9a-f]{2})`)
 	linkState  = regexp.MustCompile(`Speed +([0-9.]+GT/s|\w+)[^,]*, +Width +x(\d+)`)
-	regionSize = regexp.MustCompile(`^Memory at .*\[size=(\d+[KMGT]?)\]`)
+	region     = regexp.MustCompile(`^(?:\[\w+\] +)*Memory at +(\S+) +\((\S+?),(?:.*\[size=(\d+[KMGT]?)\])?`)
 )
 
 var portNames = map[string]p2p.Port{
@@ -104,11 +104,8 @@ func (p *lspciParser) unkeyed(key, value string) {
 	case "TrErr-", "TrErr+":
 		p.f.linkUp = strings.Contains(rest, "DLActive+")
 	case "Region":
-		// SR-IOV lists regions too, but those are its virtual functions'.
-		if m := regionSize.FindStringSubmatch(value); m != nil && p.capability == "" {
-			if index, err := strconv.Atoi(rest); err == nil {
-				p.f.addBAR(p2p.BAR{Index: index, Size: parseSize(m[1])})
-			}
+		if index, err := strconv.Atoi(rest); err == nil {
+			p.region(index, value)
 		}
 	case "BAR":
 		now, supported, _ := strings.Cut(strings.TrimPrefix(value, "current size: "), ", supported:")
@@ -117,6 +114,25 @@ func (p *lspciParser) unkeyed(key, value string) {
 			p.f.addBAR(p2p.BAR{Index: index, Size: parseSize(now), MaxSize: parseSize(sizes[len(sizes)-1])})
 		}
 	}
+}
+
+// region reads "Memory at 38000000000 (64-bit, prefetchable) [size=32G]".
+func (p *lspciParser) region(index int, text string) {
+	m := region.FindStringSubmatch(text)
+	// SR-IOV lists regions too, but those are its virtual functions'.
+	if m == nil || p.capability != "" {
+		return
+	}
+	// With no sysfs to ask, lspci takes the upper half of a 64-bit BAR for another.
+	if index == p.upperHalf && index > 0 {
+		return
+	}
+	if m[2] == "64-bit" {
+		p.upperHalf = index + 1
+	}
+	address, _ := strconv.ParseUint(m[1], 16, 64)
+	// "Ignored" is an address in the register that the kernel did not accept.
+	p.f.addBAR(p2p.BAR{Index: index, Size: parseSize(m[3]), Address: address, Unassigned: m[1] == "<unassigned>" || m[1] == "<ignored>"})
 }
 
 // parseSize reads "128G" or "128GB".

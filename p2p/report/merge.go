@@ -39,8 +39,18 @@ func (d *draft) merge(other *draft) error {
 		return errTooMany
 	}
 
-	d.CPU = cmp.Or(d.CPU, other.CPU)
-	d.Kernel, d.GPUDriver = cmp.Or(d.Kernel, other.Kernel), cmp.Or(d.GPUDriver, other.GPUDriver)
+	d.CPU, d.Arch, d.Memory = cmp.Or(d.CPU, other.CPU), cmp.Or(d.Arch, other.Arch), cmp.Or(d.Memory, other.Memory)
+	if d.Kernel = cmp.Or(d.Kernel, other.Kernel); d.Kernel == other.Kernel {
+		d.KernelBuild = cmp.Or(d.KernelBuild, other.KernelBuild)
+	}
+	d.Distribution = cmp.Or(d.Distribution, other.Distribution)
+	d.GPUDriver, d.GPUDriverKind = cmp.Or(d.GPUDriver, other.GPUDriver), cmp.Or(d.GPUDriverKind, other.GPUDriverKind)
+	if d.CommandLine == nil {
+		d.CommandLine = other.CommandLine
+	}
+	if d.RegistryKeys == nil {
+		d.RegistryKeys = other.RegistryKeys
+	}
 	d.Guest, d.Partial = d.Guest || other.Guest, d.Partial || other.Partial
 	for _, node := range other.Nodes {
 		d.addNode(node.ID, node.CPUs)

@@ -87,7 +87,7 @@ func TestDetails(t *testing.T) {
 		}
 	}
 	d := device(verboseSample, gpu)
-	check("BARs", d.BARs, []p2p.BAR{{Index: 1, Size: 256 << 20, MaxSize: 64 << 30}})
+	check("BARs", d.BARs, []p2p.BAR{{Index: 1, Size: 256 << 20, Address: 0x38000000000, MaxSize: 64 << 30}})
 	check("driver, payload, node", []any{d.Driver, d.MaxPayload, d.NUMA}, []any{"nvidia", 256, 0})
 	check("subsystem", device(verboseSample, upstream).SubID, uint16(0xa064))
 	check("ACS from text", device(verboseSample, gpuPort).ACS, p2p.ACS{Known: true, Control: 1})

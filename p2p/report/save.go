@@ -33,6 +33,10 @@ type manifest struct {
 // hardwareAddress matches the MAC or GUID in a name such as enx0c42a1b2c3d4.
 var hardwareAddress = regexp.MustCompile(`[0-9a-fA-F]{12}`)
 
+// bearsOnDMA matches the kernel parameters worth saving. Others can hold names,
+// addresses and passwords.
+var bearsOnDMA = regexp.MustCompile(`^((no)?kaslr|nopat|swiotlb|mem_encrypt|(intel_|amd_)?iommu(\.\w+)?|pci|pcie_\w+|nvidia(_uvm)?\.\w+|memmap|mem)(=|$)`)
+
 // Save writes a machine as a .tar.gz that Open reads back to the same answers.
 // The archive is made from the Machine and copies no file, so it cannot hold
 // configuration space, VPD, serial numbers or the host's name.
@@ -44,6 +48,7 @@ func Save(w io.Writer, m *p2p.Machine) error {
 		}
 	}
 	saved.Host.SoftwareRDMA = slices.DeleteFunc(slices.Clone(m.SoftwareRDMA), hardwareAddress.MatchString)
+	saved.Host.CommandLine = slices.DeleteFunc(slices.Clone(m.CommandLine), func(word string) bool { return !bearsOnDMA.MatchString(word) })
 	content, err := json.MarshalIndent(saved, "", " ")
 	if err != nil {
 		return err

@@ -72,8 +72,8 @@ func readSysfs(tree files, options Options, surveyed map[p2p.Address]p2p.Device)
 			f.fill(known)
 		}
 	}
-	r.GPUDriver = cmp.Or(options.GPUDriver, text(tree, "sys/module/nvidia/version"))
-	r.readHost()
+	r.GPUDriver = options.GPUDriver
+	r.readHost(tree)
 	return r.draft, nil
 }
 
@@ -264,7 +264,7 @@ func (r *sysfsReader) name(f *function) {
 }
 
 func (r *sysfsReader) readBARs(f *function) {
-	const ioResourceMem = 0x200
+	const ioResourceMem, ioResourceUnset = 0x200, 0x20000000
 	for index, line := range strings.Split(r.attribute(f, "resource"), "\n") {
 		fields := strings.Fields(line)
 		if len(fields) != 3 || index > 5 {
@@ -276,7 +276,11 @@ func (r *sysfsReader) readBARs(f *function) {
 		if flags&ioResourceMem == 0 || end <= start {
 			continue
 		}
-		f.addBAR(p2p.BAR{Index: index, Size: end - start + 1})
+		bar := p2p.BAR{Index: index, Size: end - start + 1, Unassigned: start == 0 || flags&ioResourceUnset != 0}
+		if !bar.Unassigned {
+			bar.Address = start
+		}
+		f.addBAR(bar)
 		if r.asleep(f) {
 			continue
 		}

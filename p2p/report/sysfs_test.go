@@ -146,7 +146,7 @@ func TestOptions(t *testing.T) {
 		},
 	})
 	d, _ := m.Device(gpu)
-	if d.Kind != p2p.GPU || d.Model != "Example" || !reflect.DeepEqual(d.BARs, []p2p.BAR{{Index: 1, Size: 256 << 20, MaxSize: 16 << 30}}) {
+	if d.Kind != p2p.GPU || d.Model != "Example" || !reflect.DeepEqual(d.BARs, []p2p.BAR{{Index: 1, Size: 256 << 20, Address: 0x38000000000, MaxSize: 16 << 30}}) {
 		t.Errorf("got %+v", d)
 	}
 	// The sleeping drive's own configuration space must stay unread.
