@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -68,5 +69,30 @@ func TestGdscpCopiesAFile(t *testing.T) {
 			Reads: cufile.Routes{Direct: whole, Relay: tail}, Writes: cufile.Routes{Staged: whole + tail},
 		}, "gdscp", "source", target, "0")
 		promises.Same(t, "the copy", promises.Must(os.ReadFile(target)), data)
+	}
+}
+
+// It reads a file into GPU memory, writes that to another, and compares the two.
+func TestGdsioVerifyPassesInEachMode(t *testing.T) {
+	rigtest.Need(t)
+	const size = 4 * mib
+	direct, relay := cufile.Routes{Direct: size}, cufile.Routes{Relay: size}
+	for name, c := range map[string]struct {
+		args string
+		want cufile.Routes
+	}{
+		"synchronous":  {"-m 1 -s 4M", direct},
+		"unregistered": {"-m 1 -s 4M -S", relay},
+		"stream":       {"-m 0 -s 4M", direct},
+	} {
+		t.Run(name, func(t *testing.T) {
+			dir := rigtest.Dirs(t)[0]
+			writeSource(t, dir, size)
+			out := runTool(t, dir, peerWrites, cufile.Totals{Reads: c.want, Writes: c.want},
+				"gdsio_verify", strings.Fields("-d 0 -f source -o 0 -n 1 "+c.args)...)
+			if !strings.Contains(out.Stdout, "Data Verification Success") {
+				t.Errorf("it printed:\n%s", out.Stdout)
+			}
+		})
 	}
 }
