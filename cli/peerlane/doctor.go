@@ -48,10 +48,14 @@ func runDoctor(c *cli.Context) error {
 	if c.Bool("json") {
 		err = printJSON(c, report)
 	} else {
-		_, err = io.WriteString(c.App.Writer, doctorText(report))
+		_, err = io.WriteString(c.App.Writer, doctorText(report, m, saved))
 	}
-	if err == nil && report.Failed() {
+	switch {
+	case err != nil:
+	case report.Outcome == doctor.Fail:
 		return errReported
+	case report.Outcome == doctor.Undecided:
+		return errUndecided
 	}
 	return err
 }
@@ -75,13 +79,21 @@ func (p *page) fold(first, rest, text string) {
 	p.WriteString(line + "\n")
 }
 
-func doctorText(r *doctor.Report) string {
+func doctorText(r *doctor.Report, m *p2p.Machine, saved bool) string {
 	var p page
 	counts := map[doctor.Severity]int{}
 	for _, f := range r.Findings {
 		counts[f.Severity]++
 	}
 	fmt.Fprintf(&p, "Errors: %d. Warnings: %d. Notes: %d.\n", counts[doctor.Error], counts[doctor.Warning], counts[doctor.Note])
+	if r.Outcome == doctor.Undecided {
+		p.fold("", "", "Undecided: this is not a pass. "+r.Doubt)
+	} else if r.Outcome == doctor.Pass && saved {
+		p.WriteString("What the report shows rules nothing out. For what it does not show, see NOT CHECKED.\n")
+	}
+	if software := softwareOf(m.Host); software != "" {
+		p.fold("", "", software)
+	}
 	var verdicts []string
 	for _, verdict := range []p2p.Verdict{p2p.Switch, p2p.HostBridge, p2p.Unsupported, p2p.Unknown} {
 		if n := r.Verdicts[verdict]; n > 0 {
@@ -127,6 +139,18 @@ func doctorText(r *doctor.Report) string {
 		p.nic(nic)
 	}
 	return p.String()
+}
+
+// softwareOf names the kernel and the driver that were judged.
+func softwareOf(h p2p.Host) string {
+	var parts []string
+	if h.Kernel != "" {
+		parts = append(parts, "Kernel: "+h.Kernel+".")
+	}
+	if driver := strings.TrimSpace(h.GPUDriver + " " + string(h.GPUDriverKind)); driver != "" {
+		parts = append(parts, "NVIDIA driver: "+strings.Replace(driver, " ", ", ", 1)+".")
+	}
+	return strings.Join(parts, " ")
 }
 
 func (p *page) finding(f doctor.Finding) {

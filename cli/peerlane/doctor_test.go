@@ -16,7 +16,7 @@ func TestDoctorCommand(t *testing.T) {
            +-01.1-[01]----00.0  NVIDIA Corporation Device 2330
            \-01.2-[02]----00.0  Example NVMe SSD
 `
-	for name, text := range map[string]string{"good": tree, "bad": strings.Replace(tree, "Device 2330", "AD102 [GeForce RTX 4090]", 1)} {
+	for name, text := range map[string]string{"good": tree, "bad": strings.Replace(tree, "Device 2330", "AD102 [GeForce RTX 4090]", 1), "new": strings.Replace(tree, "2330", "4321", 1)} {
 		if err := os.WriteFile(name, []byte(text), 0o644); err != nil {
 			t.Fatal(err)
 		}
@@ -41,6 +41,8 @@ func TestDoctorCommand(t *testing.T) {
 	if err != nil || len(report.Findings) != 2 || report.Findings[0].Code != "gpu-no-rdma" {
 		t.Errorf("%+v, %v", report, err)
 	}
+	examine(4, "Undecided: this is not a pass.", "--from", "new")
+	examine(4, `"outcome": "undecided"`, "--from", "new", "--json")
 	examine(exitUsage, "on the machine itself", "--from", "good", ".")
 	examine(exitFailed, "missing: no such file", "--from", "missing")
 	examine(exitFailed, "bad-environment")
@@ -50,7 +52,7 @@ func TestDoctorCommand(t *testing.T) {
 	if out := examine(exitFailed, `namei -l $'\033[2J'`, ".", "\x1b[2J"); strings.Contains(out, "\x1b") {
 		t.Errorf("an escape reached the terminal: %q", out)
 	}
-	if left, _ := os.ReadDir("."); len(left) != 3 {
+	if left, _ := os.ReadDir("."); len(left) != 4 {
 		t.Errorf("left behind: %v", left)
 	}
 }

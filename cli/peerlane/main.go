@@ -23,6 +23,7 @@ const (
 	exitFailed       = 1
 	exitUsage        = 2
 	exitNoPeerToPeer = 3
+	exitUndecided    = 4
 )
 
 // commands lists the subcommands in the order of the help text.
@@ -115,6 +116,9 @@ func refuseLateFlags(c *cli.Context) error {
 // errReported fails a command whose output has already said why.
 var errReported = errors.New("failed")
 
+// errUndecided ends a doctor whose output has said that it cannot judge.
+var errUndecided = fmt.Errorf("undecided: %w", errReported)
+
 type usageError struct{ error }
 
 func usagef(format string, args ...any) error {
@@ -130,6 +134,9 @@ func exitStatus(err error) int {
 	}
 	if errors.Is(err, peerlane.ErrNoPeerToPeer) {
 		return exitNoPeerToPeer
+	}
+	if errors.Is(err, errUndecided) {
+		return exitUndecided
 	}
 	return exitFailed
 }

@@ -115,6 +115,9 @@ wrong usage
 .TP
 .B 3
 peer-to-peer was required and is not possible
+.TP
+.B 4
+doctor could not judge the machine from its report
 .SH ENVIRONMENT
 .TP
 .B PEERLANE_ROUTE

@@ -89,7 +89,7 @@ func (e *exam) checkIOMMU(pairs []pair) {
 	}
 	contrary := ""
 	for _, parameter := range []string{"iommu=nopt", "iommu.passthrough=0"} {
-		if e.live != nil && slices.Contains(e.live.cmdline, parameter) {
+		if slices.Contains(e.machine.CommandLine, parameter) {
 			contrary = "# Also remove " + parameter + " from the kernel command line."
 		}
 	}

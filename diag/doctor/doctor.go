@@ -63,6 +63,9 @@ type Finding struct {
 
 // A Report is the outcome of an examination. Its slices are never nil.
 type Report struct {
+	Outcome Outcome `json:"outcome"`
+	// Doubt is a sentence that says why the outcome is [Undecided].
+	Doubt string `json:"doubt,omitempty"`
 	// Findings holds hardware before software, and in each the worst first.
 	Findings []Finding `json:"findings"`
 	Paths    []Path    `json:"paths"`
@@ -77,7 +80,7 @@ type Report struct {
 	_ struct{}
 }
 
-// Failed reports whether any finding is an error.
+// Failed reports whether any finding is an error. A report that has not failed may be [Undecided].
 func (r *Report) Failed() bool {
 	return slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.Severity == Error })
 }
@@ -101,10 +104,12 @@ func Live(ctx context.Context, m *p2p.Machine, paths []string) (*Report, error) 
 type exam struct {
 	*facts
 	Report
+	// reached holds the GPUs that have an open pair.
+	reached map[p2p.Address]bool
 }
 
 func judge(f *facts) *Report {
-	e := &exam{facts: f, Report: Report{
+	e := &exam{facts: f, reached: map[p2p.Address]bool{}, Report: Report{
 		Findings: []Finding{}, Paths: []Path{}, NICs: []NIC{}, Verdicts: map[p2p.Verdict]int{}, Unchecked: []string{}, RootWouldAdd: []string{},
 	}}
 	e.checkSource()
@@ -123,6 +128,7 @@ func judge(f *facts) *Report {
 	slices.SortStableFunc(e.Findings, func(a, b Finding) int {
 		return cmp.Or(cmp.Compare(a.Category, b.Category), b.Severity.rank()-a.Severity.rank())
 	})
+	e.conclude()
 	return &e.Report
 }
 

@@ -23,7 +23,7 @@ func TestRealMachines(t *testing.T) {
 		t.Fatal(err)
 	}
 	want := map[string]string{
-		"lspci-vvv-dell-8xh100.txt": "",
+		"lspci-vvv-dell-8xh100.txt": "warning bar-high",
 		"hwloc-aws-p5.xml":          "note unlisted-host-bridge",
 		"hwloc-aws-p4d.xml":         "warning flat-guest",
 		"lspci-xxxx-part-rebar.txt": "error gpu-vendor, warning small-bar, note no-drive",
@@ -103,8 +103,8 @@ func tree(t *testing.T, files map[string]string) root {
 }
 
 func TestFactsFromFiles(t *testing.T) {
-	const secureBoot, lockdown, driver = "sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c", "sys/kernel/security/lockdown", "proc/driver/nvidia/version"
-	signedOnly, closed := func(s *system) bool { return s.module.signedOnly }, func(s *system) bool { return s.closedDriver }
+	const secureBoot, lockdown = "sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c", "sys/kernel/security/lockdown"
+	signedOnly := func(s *system) bool { return s.module.signedOnly }
 	for _, c := range []struct {
 		file, yes, no string
 		fact          func(*system) bool
@@ -112,10 +112,9 @@ func TestFactsFromFiles(t *testing.T) {
 		{secureBoot, "\x06\x00\x00\x00\x01", "\x06\x00\x00\x00\x00", signedOnly},
 		{lockdown, "none [integrity] confidentiality\n", "[none] integrity confidentiality\n", signedOnly},
 		{"sys/module/module/parameters/sig_enforce", "Y\n", "N\n", signedOnly},
-		{driver, "NVRM version: NVIDIA UNIX x86_64 Kernel Module  550.1\n", "NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  550.1\n", closed},
 		{"lib/modules/6.1/modules.dep", "updates/dkms/peerlane.ko.xz:\n", "kernel/not-peerlane.ko:\n", func(s *system) bool { return s.module.installed }},
 		{"boot/config-6.1", "CONFIG_ZONE_DEVICE=y\n", "CONFIG_X=y\n# CONFIG_ZONE_DEVICE is not set\n", func(s *system) bool { return s.config["ZONE_DEVICE"] }},
-		{"proc/cmdline", `ro swiotlb="force"`, "ro -- swiotlb=force", func(s *system) bool { return s.booted("swiotlb", "force") }},
+		{"proc/cpuinfo", "flags\t: fpu la57 sme\n", "flags\t: fpu sme\n", func(s *system) bool { return s.fiveLevels }},
 	} {
 		for text, want := range map[string]bool{c.yes: true, c.no: false} {
 			if c.fact(tree(t, map[string]string{c.file: text}).system("6.1")) != want {
@@ -124,12 +123,8 @@ func TestFactsFromFiles(t *testing.T) {
 		}
 	}
 
-	g := gpuFacts{Device: p2p.Device{Address: p2p.Address{Bus: 3}}}
-	tree(t, map[string]string{
-		"sys/bus/pci/devices/0000:03:00.0/resource":    "0x00000000f0000000 0x00000000f0ffffff 0x40200\n0x0000200000000000 0x0000201fffffffff 0x14220c\n0x0 0x0 0x0\n",
-		"sys/bus/pci/devices/0000:03:00.0/p2pmem/size": "1",
-	}).readBAR(&g)
-	if g.barEnd != 0x201fffffffff || !g.claimed {
-		t.Errorf("%+v", g)
+	r := tree(t, map[string]string{"sys/bus/pci/devices/0000:03:00.0/p2pmem/size": "1", "sys/bus/pci/devices/0000:04:00.0/resource": ""})
+	if !r.claimed(p2p.Address{Bus: 3}) || r.claimed(p2p.Address{Bus: 4}) {
+		t.Error("only the function with p2pmem is claimed")
 	}
 }

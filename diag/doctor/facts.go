@@ -28,14 +28,15 @@ type facts struct {
 
 type gpuFacts struct {
 	p2p.Device
+	model model
 	// cuda is set if CUDA shows the GPU, and so vouches for the next four.
 	cuda               bool
 	ordinal            int
 	noRDMA, integrated bool
 	memory             uint64
 	// bar is the size of the BAR that shows GPU memory, barMax what it could be
-	// resized to, and barEnd its last physical address.
-	bar, barMax, barEnd uint64
+	// resized to, and barAddress where it starts.
+	bar, barMax, barAddress uint64
 	// claimed means that another driver has given the BAR struct pages.
 	claimed bool
 	// pinned means that a trial pin got a window; pinErr says why one did not.
@@ -45,20 +46,16 @@ type gpuFacts struct {
 
 // system is what only the running machine can tell.
 type system struct {
-	// family is "deb" or "rpm".
-	family string
-	arch   string
-	// build is uname -v, where Debian gives its kernel's real version.
-	build   string
-	cmdline []string
+	arch string
 	// config holds the kernel's options that are set, without CONFIG_.
-	config    map[string]bool
-	memory    uint64
-	encrypted bool
+	config map[string]bool
+	// fiveLevels means that the kernel uses five levels of page tables.
+	fiveLevels bool
+	// confidential marks an SEV or TDX guest, and sme a CPU that can encrypt RAM.
+	confidential, sme bool
 
-	cudaErr      error
-	closedDriver bool
-	module       moduleFacts
+	cudaErr error
+	module  moduleFacts
 
 	uid     int
 	user    string
@@ -113,15 +110,17 @@ func listedGPUs(m *p2p.Machine) (gpus []gpuFacts) {
 }
 
 func describeGPU(d p2p.Device) gpuFacts {
-	g := gpuFacts{Device: d}
+	g := gpuFacts{Device: d, model: modelOf(d)}
+	var highest uint64
 	for _, bar := range d.BARs {
 		if bar.Size > g.bar {
-			g.bar, g.barMax = bar.Size, bar.MaxSize
+			g.bar, g.barMax, g.barAddress = bar.Size, bar.MaxSize, bar.Address
 		}
+		highest = max(highest, bar.Address)
 	}
-	// A BAR of unknown size could be the largest.
+	// A BAR of unknown size could be the largest, which firmware places among the highest.
 	if g.barMax == 0 && slices.ContainsFunc(d.BARs, func(b p2p.BAR) bool { return b.Size == 0 }) {
-		g.bar = 0
+		g.bar, g.barAddress = 0, highest
 	}
 	return g
 }

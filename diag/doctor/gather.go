@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"compress/gzip"
 	"context"
-	"fmt"
 	"io"
 	"os"
 	"os/user"
@@ -83,7 +82,7 @@ func liveGPUs(m *p2p.Machine) (gpus []gpuFacts, err error) {
 		gpus = listedGPUs(m)
 	}
 	for i := range gpus {
-		root("/").readBAR(&gpus[i])
+		gpus[i].claimed = root("/").claimed(gpus[i].Address)
 	}
 	return gpus, err
 }
@@ -125,10 +124,6 @@ func (s *system) readProcess() {
 	var capabilities [2]unix.CapUserData
 	_ = unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &capabilities[0])
 	s.mayLock = capabilities[0].Effective&(1<<unix.CAP_IPC_LOCK) != 0
-	var info unix.Sysinfo_t
-	if unix.Sysinfo(&info) == nil {
-		s.memory = uint64(info.Totalram) * uint64(info.Unit)
-	}
 	var enrolled []string
 	if u, err := user.LookupId(strconv.Itoa(s.uid)); err == nil {
 		s.user = u.Username
@@ -167,20 +162,10 @@ func (r root) has(name string) bool {
 
 // system learns what files tell of a machine that runs the given kernel.
 func (r root) system(release string) *system {
-	s := &system{build: r.text("proc/sys/kernel/version"), config: r.config(release), ringSysctl: r.text("proc/sys/kernel/io_uring_disabled")}
-	if r.has("etc/debian_version") {
-		s.family = "deb"
-	} else if r.has("etc/redhat-release") {
-		s.family = "rpm"
-	}
-	s.cmdline = strings.Fields(strings.ReplaceAll(r.text("proc/cmdline"), `"`, ""))
-	if i := slices.Index(s.cmdline, "--"); i >= 0 {
-		s.cmdline = s.cmdline[:i] // the rest belongs to init
-	}
-	s.encrypted = r.has("dev/sev-guest") || r.has("dev/tdx_guest") ||
-		s.booted("mem_encrypt", "on") && slices.Contains(strings.Fields(r.text("proc/cpuinfo")), "sme")
-	driver := r.text("proc/driver/nvidia/version")
-	s.closedDriver = strings.Contains(driver, "Kernel Module") && !strings.Contains(driver, "Open Kernel Module")
+	s := &system{config: r.config(release), ringSysctl: r.text("proc/sys/kernel/io_uring_disabled")}
+	s.confidential = r.has("dev/sev-guest") || r.has("dev/tdx_guest")
+	flags := strings.Fields(r.text("proc/cpuinfo"))
+	s.sme, s.fiveLevels = slices.Contains(flags, "sme"), slices.Contains(flags, "la57")
 
 	// An EFI variable is four bytes of attributes, then its value.
 	secureBoot := strings.HasSuffix(r.text("sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"), "\x01")
@@ -194,8 +179,8 @@ func (r root) system(release string) *system {
 			lockdown != "" && !strings.Contains(lockdown, "[none]") || lockdown == "" && secureBoot,
 		key: "/var/lib/dkms/mok.pub",
 	}
-	if ubuntu := "/var/lib/shim-signed/mok/MOK.der"; r.has(ubuntu) && !r.has(s.module.key) {
-		s.module.key = ubuntu
+	if ubuntus := "/var/lib/shim-signed/mok/MOK.der"; r.has(ubuntus) && !r.has(s.module.key) {
+		s.module.key = ubuntus
 	}
 	return s
 }
@@ -222,16 +207,7 @@ func (r root) config(release string) (options map[string]bool) {
 	return options
 }
 
-// readBAR learns where a GPU's largest BAR lies, and whether it is taken.
-func (r root) readBAR(g *gpuFacts) {
-	dir := "sys/bus/pci/devices/" + g.Address.String()
-	// The kernel makes this group when a driver calls pci_p2pdma_add_resource.
-	g.claimed = r.has(dir + "/p2pmem")
-	var largest uint64
-	for line := range strings.Lines(r.text(dir + "/resource")) {
-		var start, end uint64
-		if _, err := fmt.Sscan(line, &start, &end); err == nil && end > start && end-start > largest {
-			largest, g.barEnd = end-start, end
-		}
-	}
+// claimed reports whether a driver has called pci_p2pdma_add_resource on a function.
+func (r root) claimed(a p2p.Address) bool {
+	return r.has("sys/bus/pci/devices/" + a.String() + "/p2pmem")
 }

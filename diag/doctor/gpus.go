@@ -10,20 +10,12 @@ import (
 	"github.com/peerlane/peerlane/p2p"
 )
 
-const (
-	vendorNVIDIA = 0x10de
-	// firstTuring is the lowest device ID that NVIDIA's open driver serves.
-	firstTuring = 0x1e00
-	smallBAR    = 256 << 20
-)
+const smallBAR = 256 << 20
 
-// sharesMemory reports whether the GPU's memory is the host's. A report can
-// tell only by the name of DGX Spark's chip.
-func (g gpuFacts) sharesMemory() bool {
-	return g.integrated || !g.cuda && slices.Contains(strings.FieldsFunc(g.Model, func(r rune) bool { return strings.ContainsRune(" []", r) }), "GB10")
-}
+// sharesMemory reports whether the GPU's memory is the host's.
+func (g gpuFacts) sharesMemory() bool { return g.integrated || !g.cuda && g.model == modelUnified }
 
-// A gpuFault rules a GPU out, however the machine is set up.
+// A gpuFault rules a GPU out. What CUDA or a trial pin says outranks its model.
 type gpuFault struct{ code, problem, fix string }
 
 func (g gpuFacts) fault() gpuFault {
@@ -36,15 +28,24 @@ func (g gpuFacts) fault() gpuFault {
 		return gpuFault{"gpu-vendor", "peerlane reaches only NVIDIA's GPUs.", other}
 	case g.noRDMA:
 		return gpuFault{"gpu-no-rdma", "The driver offers no GPUDirect RDMA on this GPU, as on GeForce cards. Transfers to it are staged.", other}
-	case !g.cuda && strings.Contains(g.Model, "GeForce"):
-		return gpuFault{"gpu-no-rdma", "NVIDIA's driver offers no GPUDirect RDMA on GeForce cards. Transfers to them are staged.", other}
-	case !g.pinned && g.Vendor == vendorNVIDIA && g.ID != 0 && g.ID < firstTuring:
+	case !g.cuda && g.model == modelConsumer:
+		return gpuFault{"gpu-no-rdma", "NVIDIA's driver offers no GPUDirect RDMA on GeForce, TITAN and CMP cards. Transfers to them are staged.", other}
+	case !g.pinned && g.model == modelTooOld:
 		return gpuFault{"gpu-too-old", "GPUs before Turing cannot run NVIDIA's open kernel driver, which pinning needs. Transfers to them are staged.", other}
-	case !g.pinned && slices.ContainsFunc(g.Fabric, func(l p2p.FabricLink) bool { return l.Type == p2p.C2C }):
+	case !g.pinned && (g.model == modelCoherent || slices.ContainsFunc(g.Fabric, func(l p2p.FabricLink) bool { return l.Type == p2p.C2C })):
 		return gpuFault{"gpu-coherent", "This GPU's memory is coherent with the CPU's over C2C, and is not shown through a BAR. Transfers to it are staged.",
 			"# Nothing to fix. The GPU can also read host buffers over C2C: see peerlane load --host."}
+	case !g.cuda && g.unassigned():
+		return gpuFault{"bar-unassigned", "A BAR of this GPU has no address, so neither its driver nor a drive or NIC can reach its memory.",
+			script("# In the firmware, turn on Above 4G Decoding, turn off CSM, and raise the size of the 64-bit PCI window (MMIO High Size or Granularity).",
+				"# A virtual machine needs UEFI, and such a window with room for every BAR.",
+				"# If that is not enough, boot with pci=realloc. This shows what did not fit:", "sudo dmesg | grep -E 'BAR.*(no space|t assign|failed)'")}
 	}
 	return gpuFault{}
+}
+
+func (g gpuFacts) unassigned() bool {
+	return slices.ContainsFunc(g.BARs, func(b p2p.BAR) bool { return b.Unassigned })
 }
 
 func (g gpuFacts) fit() bool { return g.fault().code == "" }
@@ -76,7 +77,7 @@ func (e *exam) checkGPUs() {
 		if !g.fit() {
 			faults.add(g.fault(), g.Address)
 		}
-		if g.bar > 0 && !g.sharesMemory() && (g.bar <= smallBAR || g.bar < g.memory || g.memory == 0 && g.bar < g.barMax) {
+		if g.bar > 0 && !g.sharesMemory() && !g.unassigned() && (g.bar <= smallBAR || g.bar < g.memory || g.memory == 0 && g.bar < g.barMax) {
 			bars.add(bar{g.bar, g.barMax, g.memory, g.cuda || g.Vendor == vendorNVIDIA}, g.Address)
 		}
 	}
@@ -88,6 +89,10 @@ func (e *exam) checkGPUs() {
 			severity = Warning
 		}
 		e.addFor(severity, Hardware, fault.code, gpus, fault.problem, fault.fix)
+	}
+	if unknown := e.gpusWhere(func(g gpuFacts) bool { return g.fit() && !g.cuda && g.model == modelUnknown }); len(unknown) > 0 {
+		e.addFor(Warning, Hardware, "gpu-unknown", unknown, "Neither the ID nor the name tells whether this GPU offers GPUDirect RDMA.",
+			"# With NVIDIA's driver loaded, this asks it on the machine:", "peerlane doctor")
 	}
 	for b, gpus := range bars.all {
 		severity, small := Note, b.now <= smallBAR
@@ -106,8 +111,11 @@ const alignBAR = "the option NVreg_RegistryDwords=RM64KBBAR1Mappings=0 makes the
 
 // nvidiaOption returns the commands that set an option of NVIDIA's module.
 func (f *facts) nvidiaOption(option string) string {
-	return script("echo 'options nvidia "+option+"' | sudo tee -a /etc/modprobe.d/peerlane-nvidia.conf",
-		f.byFamily("sudo update-initramfs -u", "sudo dracut --force"))
+	return script("echo 'options nvidia "+option+"' | sudo tee -a /etc/modprobe.d/peerlane-nvidia.conf", f.rebuildInitramfs())
+}
+
+func (f *facts) rebuildInitramfs() string {
+	return f.byFamily("sudo update-initramfs -u", "sudo dracut --force")
 }
 
 // checkDriver judges NVIDIA's driver. The module's word on it outranks its version.
@@ -128,17 +136,17 @@ func (e *exam) checkDriver() {
 	subject := strings.TrimSpace("NVIDIA driver " + e.machine.GPUDriver)
 	install := script("# Install the open driver from the NVIDIA repository, and reboot:",
 		e.byFamily("sudo apt install nvidia-open", "sudo dnf install --allowerasing nvidia-open"),
-		when(e.live == nil || e.live.family != "deb", "# RHEL 8 and 9 first need: sudo dnf module switch-to nvidia-driver:open-dkms --allowerasing"))
+		when(e.family() != "deb", "# RHEL 8 and 9 first need: sudo dnf module switch-to nvidia-driver:open-dkms --allowerasing"))
 	v := parseVersion(e.machine.GPUDriver)
 	switch {
 	case e.live != nil && e.live.module.err == nil:
-	case e.live != nil && e.live.closedDriver:
+	case e.machine.GPUDriverKind == p2p.ClosedDriver:
 		e.add(Error, Software, "driver-closed", subject, "This is the proprietary kernel driver, which does not offer its peer-to-peer interface to GPL modules.", install)
 	case v.known() && v.before(550) && (v[0] != 535 || v.before(535, 154)):
 		e.add(Error, Software, "driver-old", subject, "Pinning needs the open kernel driver: 535.154 or a later 535, or 550 and up.", install)
 	case e.live != nil && e.live.cudaErr == nil && errors.Is(e.live.module.err, gpu.ErrNoProvider):
 		e.add(Error, Software, "driver-no-p2p", subject, "The module finds no driver that offers it persistent peer-to-peer pins.", install)
-	case e.live == nil:
+	case e.live == nil && (e.machine.GPUDriverKind == "" || !v.known()):
 		e.Unchecked = append(e.Unchecked, "whether NVIDIA's driver is the open one"+when(!v.known(), ", and its version"))
 	}
 	if !v.before(580, 126) {

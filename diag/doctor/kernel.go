@@ -4,83 +4,33 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/peerlane/peerlane/gpu"
 	"github.com/peerlane/peerlane/internal/sys"
 )
 
-// A version is zero if unknown.
-type version [3]int
-
-var (
-	versionPattern = regexp.MustCompile(`^(\d+)\.(\d+)(?:\.(\d+))?`)
-	otherArch      = regexp.MustCompile(`aarch64|arm64|ppc64(le|el)?|s390x|riscv64`)
-)
-
-func parseVersion(text string) (v version) {
-	if match := versionPattern.FindStringSubmatch(text); match != nil {
-		for i := range v {
-			v[i], _ = strconv.Atoi(match[i+1])
-		}
-	}
-	return v
-}
-
-func (v version) known() bool { return v != version{} }
-
-func (v version) before(other ...int) bool { return slices.Compare(v[:], other) < 0 }
-
-// has reports whether a kernel has a fix, given the releases that first had it:
-// one for each stable series, then the mainline one.
-func (v version) has(firsts []version) bool {
-	return !v.before(firsts[len(firsts)-1][:]...) ||
-		slices.ContainsFunc(firsts, func(first version) bool { return v[0] == first[0] && v[1] == first[1] && v[2] >= first[2] })
-}
-
 var (
 	// maxPFNFix is Linux commit 7170130e4c72.
 	maxPFNFix = []version{{6, 1, 141}, {6, 6, 93}, {6, 12, 31}, {6, 14, 9}, {6, 15, 0}}
-	// directMapFix is 269031b15c14. The stable releases are ones seen to have it.
-	directMapFix = []version{{6, 1, 195}, {6, 12, 122}, {6, 19, 0}}
 	// pageLeak is bf9e4e30f353, and pageLeakFix is 39406c05f8f1 (CVE-2026-64302).
 	pageLeak    = []version{{6, 18, 7}, {6, 19, 0}}
 	pageLeakFix = []version{{6, 18, 39}, {7, 1, 4}, {7, 2, 0}}
 )
 
-func (f *facts) kernel() version {
+var otherArch = regexp.MustCompile(`aarch64|arm64|ppc64(le|el)?|s390x|riscv64`)
+
+// otherArch names the machine's architecture, if it is known not to be x86-64.
+func (f *facts) otherArch() string {
 	if f.live != nil {
-		// Debian 12 calls every 6.1 release 6.1.0.
-		if _, real, ok := strings.Cut(f.live.build, " Debian "); ok && parseVersion(real).known() {
-			return parseVersion(real)
-		}
+		return when(f.live.arch != "amd64", f.live.arch)
 	}
-	return parseVersion(f.machine.Kernel)
-}
-
-// booted reports whether a kernel parameter has a value among those it lists,
-// or for "", is given with none.
-func (s *system) booted(name, value string) bool {
-	return slices.ContainsFunc(s.cmdline, func(word string) bool {
-		key, values, _ := strings.Cut(word, "=")
-		return key == name && slices.Contains(strings.Split(values, ","), value)
-	})
-}
-
-func (f *facts) beyondDirectMap(g gpuFacts) bool {
-	return f.live.memory > 0 && g.barEnd > f.live.memory+10<<40 && !f.live.booted("nokaslr", "") && !f.kernel().has(directMapFix)
+	return otherArch.FindString(f.machine.Arch + " " + f.machine.Kernel)
 }
 
 const nothingToFix = "# Nothing to fix on this machine."
 
 func (e *exam) checkKernel() {
-	arch := otherArch.FindString(e.machine.Kernel)
-	if e.live != nil {
-		arch = when(e.live.arch != "amd64", e.live.arch)
-	}
-	if arch != "" {
+	if arch := e.otherArch(); arch != "" {
 		e.add(Error, Hardware, "architecture", "the CPU", "This machine is "+arch+". The module makes windows only on x86-64, so transfers are staged.", nothingToFix)
 		return
 	}
@@ -88,13 +38,18 @@ func (e *exam) checkKernel() {
 	v, subject := e.kernel(), "Linux "+e.machine.Kernel
 	upgrade := e.byFamily("sudo apt update && sudo apt full-upgrade", "sudo dnf upgrade 'kernel*'")
 	const maxPFN = "commit 7170130e4c72. Without it the first window raises max_pfn until the next boot, which can push other devices into bounce buffers."
+	newer := "# Install a kernel of the 6.12 series or later, and reboot."
+	if v.maker == ubuntu && v.version == (version{5, 15, 0}) {
+		newer = script("# On Ubuntu 22.04, install its 6.8 kernel, and reboot:", "sudo apt install linux-generic-hwe-22.04")
+	}
 	switch {
 	case !v.known():
 		e.Unchecked = append(e.Unchecked, "the kernel's version")
+	case v.tooOld() && (e.live == nil || !e.live.module.loaded):
+		e.add(Error, Software, "kernel-old", subject, "The module is not built for kernels before Linux 6.1, so transfers are staged.", newer)
 	case v.before(6, 1):
 		e.add(Warning, Software, "kernel-old", subject,
-			"Files are staged unless the kernel reports STATX_DIOALIGN, which came with Linux 6.1. Nor is this one known to have "+maxPFN,
-			"# Install a kernel of the 6.12 series or later, and reboot.")
+			"Files are staged unless the kernel reports STATX_DIOALIGN, which came with Linux 6.1. Nor is this one known to have "+maxPFN, newer)
 	case !v.has(maxPFNFix):
 		e.add(Warning, Software, "kernel-max-pfn", subject, "This kernel is not known to have "+maxPFN,
 			"# Linux 6.1.141, 6.6.93, 6.12.31 and 6.15 have it, and your distribution may have added it. Upgrade, and reboot:", upgrade)
@@ -103,8 +58,22 @@ func (e *exam) checkKernel() {
 			"This kernel is not known to have commit 39406c05f8f1. Without it each pin of 128 MiB or more can lose RAM until the next boot, up to 1/64 of its size.",
 			"# Linux 6.18.39, 7.1.4 and 7.2 have it, and your distribution may have added it. Upgrade, and reboot:", upgrade)
 	}
+	e.checkCommandLine()
 	if e.live != nil {
-		e.checkKernelSettings(v, subject)
+		e.checkKernelSettings(v.version, subject)
+	}
+}
+
+func (e *exam) checkCommandLine() {
+	const subject = "the kernel command line"
+	if e.machine.CommandLine == nil && e.live == nil {
+		e.Unchecked = append(e.Unchecked, subject)
+	}
+	if e.booted("swiotlb", "force") {
+		e.add(Error, Software, "swiotlb-forced", subject, "swiotlb=force sends all DMA through bounce buffers in host memory.", e.bootWithout("swiotlb"))
+	}
+	if e.booted("nopat", "") {
+		e.add(Error, Software, "pat-off", subject, "With nopat the module cannot give windows a safe cache type, and makes none.", e.bootWithout("nopat"))
 	}
 }
 
@@ -120,12 +89,7 @@ func (e *exam) checkKernelSettings(v version, subject string) {
 		e.add(Warning, Software, "kernel-dma-debug", subject, "It was built with CONFIG_DMA_API_DEBUG, with which Linux 7.2, and perhaps this one, refuses DMA to windows.",
 			"# Boot a kernel that is not a debug build.")
 	}
-	if s.booted("swiotlb", "force") {
-		e.add(Error, Software, "swiotlb-forced", "the kernel command line", "swiotlb=force sends all DMA through bounce buffers in host memory.", e.bootWithout("swiotlb"))
-	}
-	if s.booted("nopat", "") {
-		e.add(Error, Software, "pat-off", "the kernel command line", "With nopat the module cannot give windows a safe cache type, and makes none.", e.bootWithout("nopat"))
-	}
+	encrypted := s.confidential || s.sme && e.booted("mem_encrypt", "on")
 	if refusal, ok := errors.AsType[sys.Refusal](s.module.err); ok && refusal != sys.RefusalMemEncrypt {
 		fix := "# Install the program of the module's release, whose doctor can say more."
 		if refusal == sys.RefusalArch {
@@ -133,7 +97,7 @@ func (e *exam) checkKernelSettings(v version, subject string) {
 			fix = nothingToFix
 		}
 		e.add(Error, Software, "module-unusable", "the peerlane module", sentence(s.module.err.Error()), fix)
-	} else if errors.Is(s.module.err, gpu.ErrMachineRefused) || s.encrypted && s.module.err != nil {
+	} else if errors.Is(s.module.err, gpu.ErrMachineRefused) || encrypted && s.module.err != nil {
 		fix := "# A confidential virtual machine (SEV, TDX) can only stage."
 		if !e.machine.Guest {
 			fix = script("# Risk: without SME, RAM is no longer encrypted against physical attack.", e.bootWithout("mem_encrypt"))
@@ -147,10 +111,10 @@ func (e *exam) checkKernelSettings(v version, subject string) {
 			pinnable += min(g.bar, g.memory)
 		}
 	}
-	if cost := pinnable / 64; s.memory > 0 && cost > s.memory/8 {
+	if cost, memory := pinnable/64, e.machine.Memory; memory > 0 && cost > memory/8 {
 		e.add(Warning, Software, "window-cost", "host memory",
-			fmt.Sprintf("Windows cost kernel RAM, 1/64 of their size. Pinning all GPU memory would take %s of the host's %s.", size(cost), size(s.memory)),
+			fmt.Sprintf("Windows cost kernel RAM, 1/64 of their size. Pinning all GPU memory would take %s of the host's %s.", size(cost), size(memory)),
 			"# Limit what each user may pin, in MiB. What does not fit is relayed.",
-			fmt.Sprintf("echo %d | sudo tee /sys/module/peerlane/parameters/quota_mib", s.memory/8*64>>20))
+			fmt.Sprintf("echo %d | sudo tee /sys/module/peerlane/parameters/quota_mib", memory/8*64>>20))
 	}
 }

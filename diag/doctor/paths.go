@@ -175,7 +175,7 @@ func (e *exam) pathFix(code string, p pathFacts, words []string) string {
 	case nvme.ObstacleStableWrites:
 		return "# Find the layer that checksums data, and do without it:\ngrep -l 1 /sys/block/*/queue/stable_writes"
 	case nvme.ObstacleBounce:
-		if e.live.booted("swiotlb", "force") {
+		if e.booted("swiotlb", "force") {
 			return e.bootWithout("swiotlb")
 		}
 		return "# Use an internal slot, not a Thunderbolt or USB4 port, and a drive that can address 64 bits."

@@ -10,22 +10,38 @@ import (
 	"github.com/peerlane/peerlane/p2p"
 )
 
+// A pinFault is why a GPU gets no window or, unless certain, may get none.
+type pinFault struct {
+	gpuFault
+	certain bool
+}
+
 // checkPins explains why GPUs get no windows.
 func (e *exam) checkPins() {
 	if e.live != nil && len(e.gpusWhere(func(g gpuFacts) bool { return g.cuda && g.fit() && !g.pinned && g.pinErr == nil })) > 0 {
 		e.Unchecked = append(e.Unchecked, "whether GPU memory can be pinned")
 	}
-	var causes groups[gpuFault, p2p.Address]
+	if e.live == nil {
+		if len(e.gpusWhere(func(g gpuFacts) bool { return g.fit() && g.barAddress == 0 })) > 0 {
+			e.Unchecked = append(e.Unchecked, "whether the kernel can reach the GPUs' BARs, whose addresses are not shown")
+		}
+		if e.machine.RegistryKeys == nil && len(e.gpusWhere(gpuFacts.fit)) > 0 {
+			e.Unchecked = append(e.Unchecked, "the registry keys of NVIDIA's driver, which are not shown")
+		}
+	}
+	var causes groups[pinFault, p2p.Address]
+	var lost []p2p.Address
 	for _, g := range e.gpus {
-		if cause := e.pinFault(g); g.fit() && cause.code != "" {
-			causes.add(cause, g.Address)
+		for _, cause := range e.pinFaults(g) {
+			if causes.add(cause, g.Address); cause.certain {
+				lost = append(lost, g.Address)
+			}
 		}
 	}
 	for cause, gpus := range causes.all {
-		// Without a trial, a cause is only likely.
 		severity := Warning
-		if len(e.gpusWhere(func(g gpuFacts) bool { return g.fit() && g.pinErr == nil })) == 0 {
-			severity = Error
+		if cause.certain {
+			severity = e.forGPUs(lost)
 		}
 		category := Software
 		if cause.code == "bar-offset" {
@@ -35,22 +51,26 @@ func (e *exam) checkPins() {
 	}
 }
 
-func (e *exam) pinFault(g gpuFacts) gpuFault {
-	if g.pinned || e.live == nil {
-		return gpuFault{}
+// pinFaults gives every cause that is known, so that one reboot mends them all.
+func (e *exam) pinFaults(g gpuFacts) (faults []pinFault) {
+	if !g.fit() || e.otherArch() != "" {
+		return nil
 	}
+	for _, fault := range []pinFault{e.directMapFault(g, errors.Is(g.pinErr, unix.ERANGE)), e.claimFault(g)} {
+		if fault.code != "" {
+			faults = append(faults, fault)
+		}
+	}
+	if g.pinErr != nil && !g.claimed && !errors.Is(g.pinErr, unix.ERANGE) {
+		faults = append(faults, pinFault{trialFault(g), true})
+	}
+	return faults
+}
+
+func trialFault(g gpuFacts) gpuFault {
 	const pins = "# See who holds pins, and end what is not needed:\nsudo peerlane pins"
 	problem := fmt.Sprintf("A trial pin got no window: %v.", g.pinErr)
 	switch {
-	case g.claimed:
-		return gpuFault{"bar-claimed", "Another driver, normally nvidia-uvm, has given the whole BAR struct pages of its own, so it can have no windows.",
-			script("# nvidia-uvm does so only with a static BAR1. Turn that off, and reboot. Join any other NVreg_RegistryDwords to this one with semicolons.",
-				e.nvidiaOption("NVreg_RegistryDwords=RMForceStaticBar1=0"))}
-	case errors.Is(g.pinErr, unix.ERANGE), g.pinErr == nil && e.beyondDirectMap(g):
-		return gpuFault{"bar-beyond-direct-map", "The BAR lies more than 10 TiB above RAM, which an older kernel's randomised direct map cannot reach.",
-			script("# Upgrade the kernel, or boot with nokaslr. Risk: kernel addresses then become predictable, which helps exploits.", e.bootWith("nokaslr"))}
-	case g.pinErr == nil:
-		return gpuFault{}
 	case errors.Is(g.pinErr, unix.EADDRNOTAVAIL):
 		return gpuFault{"bar-offset", problem, "# The module needs equal bus and CPU addresses. Try a slot under another host bridge, or newer firmware."}
 	case errors.Is(g.pinErr, gpu.ErrBARFull):

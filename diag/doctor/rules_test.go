@@ -40,9 +40,10 @@ var gen4x16, gen4x4 = p2p.Link{GTps: 16, Width: 16}, p2p.Link{GTps: 16, Width: 4
 
 func newScene() *scene {
 	s := &scene{
-		Host: p2p.Host{Kernel: "6.12.40", GPUDriver: "570.86.15", CPU: p2p.CPU{Vendor: "GenuineIntel", Family: 6, Model: 79}},
+		Host: p2p.Host{Kernel: "6.12.40", GPUDriver: "570.86.15", Memory: 512 << 30, CommandLine: []string{"ro"}, Distribution: p2p.Distribution{ID: "debian"},
+			CPU: p2p.CPU{Vendor: "GenuineIntel", Family: 6, Model: 79}},
 		system: system{
-			arch: "amd64", family: "deb", config: map[string]bool{"ZONE_DEVICE": true, "IO_URING": true}, memory: 512 << 30,
+			arch: "amd64", config: map[string]bool{"ZONE_DEVICE": true, "IO_URING": true, "RANDOMIZE_MEMORY": true},
 			uid: 1000, user: "ada", memlock: unix.RLIM_INFINITY, policy: peerlane.PolicyAuto,
 			module: moduleFacts{loaded: true, installed: true, mode: 0o660, gid: 900, group: "peerlane", key: "/var/lib/dkms/mok.pub"},
 		},
@@ -175,8 +176,11 @@ var ruleCases = map[string]ruleCase{
 	"ACS unread":              {"note hardware acs-unknown", func(s *scene) { s.trust(); s.drivePort.ACS.Known = false }, "sudo peerlane doctor"},
 	"ACS unread in a report": {"warning hardware unlisted-host-bridge, warning hardware acs-unknown",
 		func(s *scene) { s.saved, s.drivePort.ACS.Known = true, false }, "may cross"},
-	"IOMMU":             {"warning hardware iommu-translating", func(s *scene) { s.trust(); s.drive.IOMMU = p2p.IOMMUTranslating }, `$GRUB_CMDLINE_LINUX iommu=pt"`},
-	"IOMMU on RHEL":     {"warning hardware iommu-translating", func(s *scene) { s.trust(); s.drive.IOMMU, s.family = p2p.IOMMUTranslating, "rpm" }, "\nsudo grubby --update-kernel=ALL --args=iommu=pt"},
+	"IOMMU": {"warning hardware iommu-translating", func(s *scene) { s.trust(); s.drive.IOMMU = p2p.IOMMUTranslating }, `$GRUB_CMDLINE_LINUX iommu=pt"`},
+	"IOMMU on RHEL": {"warning hardware iommu-translating", func(s *scene) {
+		s.trust()
+		s.drive.IOMMU, s.Distribution = p2p.IOMMUTranslating, p2p.Distribution{ID: "rocky", Like: "rhel centos fedora"}
+	}, "\nsudo grubby --update-kernel=ALL --args=iommu=pt"},
 	"IOMMU passthrough": {"", func(s *scene) { s.drive.IOMMU = p2p.IOMMUPassthrough }, ""},
 
 	"narrow link":   {"warning hardware link-narrow", func(s *scene) { s.drive.Link.Width = 2 }, "Gen4 x2 (3.6 GB/s), but can do Gen4 x4"},
@@ -211,7 +215,7 @@ var ruleCases = map[string]ruleCase{
 
 	"no CUDA":        {"error software cuda-unusable", func(s *scene) { s.cudaErr = errors.New("no libcuda") }, "no libcuda"},
 	"nouveau":        {"error software driver-other", func(s *scene) { s.saved, s.gpu.Driver = true, "nouveau" }, ""},
-	"closed driver":  {"error software driver-closed", func(s *scene) { s.module.err, s.closedDriver = gpu.ErrNoProvider, true }, "apt install nvidia-open"},
+	"closed driver":  {"error software driver-closed", func(s *scene) { s.module.err, s.GPUDriverKind = gpu.ErrNoProvider, p2p.ClosedDriver }, "apt install nvidia-open"},
 	"driver 535.129": {"error software driver-old", func(s *scene) { s.saved, s.GPUDriver = true, "535.129.03" }, "535.129.03"},
 	"driver 535.154": {"", func(s *scene) { s.saved, s.GPUDriver = true, "535.154.05" }, ""},
 	"driver 545":     {"error software driver-old", func(s *scene) { s.module.err, s.GPUDriver = gpu.ErrNoProvider, "545.29.06" }, ""},
@@ -242,31 +246,33 @@ var ruleCases = map[string]ruleCase{
 	"bad environment": {"error software bad-environment", func(s *scene) { s.envErr = peerlane.ErrInvalid }, ""},
 	"policy staged":   {"warning software policy-staged", func(s *scene) { s.policy = peerlane.PolicyStaged; s.path("/d/f", "staged", "policy") }, ""},
 
-	"arm64":         {"error hardware architecture", func(s *scene) { s.arch = "arm64" }, ""},
-	"POWER report":  {"error hardware architecture", func(s *scene) { s.saved, s.Kernel = true, "4.14.0-115.el7a.ppc64le" }, "ppc64le"},
-	"Linux 5.15":    {"warning software kernel-old", func(s *scene) { s.Kernel = "5.15.0-91-generic" }, ""},
-	"Linux 6.12.30": {"warning software kernel-max-pfn", func(s *scene) { s.Kernel = "6.12.30" }, ""},
-	"Linux 6.13":    {"warning software kernel-max-pfn", func(s *scene) { s.Kernel = "6.13.99" }, ""},
+	"arm64":                  {"error hardware architecture", func(s *scene) { s.arch = "arm64" }, ""},
+	"POWER report":           {"error hardware architecture", func(s *scene) { s.saved, s.Kernel = true, "4.14.0-115.el7a.ppc64le" }, "ppc64le"},
+	"Linux 5.15":             {"warning software kernel-old", func(s *scene) { s.Kernel = "5.15.0-91-generic" }, ""},
+	"Linux 5.15 in a report": {"error software kernel-old", func(s *scene) { s.saved, s.Kernel = true, "5.15.0-91-generic" }, "linux-generic-hwe-22.04"},
+	"Linux 5.10, no module": {"error software module-missing, error software kernel-old",
+		func(s *scene) { s.unload(); s.Kernel, s.module.installed = "5.10.0-30-amd64", false }, "mend kernel-old first"},
+	"RHEL 9 in a report":        {"warning software kernel-old", func(s *scene) { s.saved, s.Kernel = true, "5.14.0-427.13.1.el9_4.x86_64" }, "STATX_DIOALIGN"},
+	"arm64 in a report":         {"error hardware architecture", func(s *scene) { s.saved, s.Arch = true, "aarch64" }, ""},
+	"nopat in a report":         {"error software pat-off", func(s *scene) { s.saved, s.CommandLine = true, []string{"nopat"} }, ""},
+	"closed driver in a report": {"error software driver-closed", func(s *scene) { s.saved, s.GPUDriverKind = true, p2p.ClosedDriver }, ""},
+	"Linux 6.12.30":             {"warning software kernel-max-pfn", func(s *scene) { s.Kernel = "6.12.30" }, ""},
+	"Linux 6.13":                {"warning software kernel-max-pfn", func(s *scene) { s.Kernel = "6.13.99" }, ""},
 	"Debian's 6.1": {"", func(s *scene) {
-		s.Kernel, s.build = "6.1.0-40-amd64", "#1 SMP PREEMPT_DYNAMIC Debian 6.1.153-1 (2025-09-20)"
+		s.Kernel, s.KernelBuild = "6.1.0-40-amd64", "#1 SMP PREEMPT_DYNAMIC Debian 6.1.153-1 (2025-09-20)"
 	}, ""},
-	"no ZONE_DEVICE":   {"error software module-missing, error software kernel-no-zone-device", func(s *scene) { s.unload(); s.config["ZONE_DEVICE"] = false }, ""},
-	"DMA debugging":    {"warning software kernel-dma-debug", func(s *scene) { s.Kernel, s.config["DMA_API_DEBUG"] = "7.2.1", true }, ""},
-	"swiotlb=force":    {"error software swiotlb-forced", func(s *scene) { s.cmdline = []string{"swiotlb=65536,force"} }, ""},
-	"swiotlb=noforce":  {"", func(s *scene) { s.cmdline = []string{"swiotlb=noforce"} }, ""},
-	"nopat":            {"error software pat-off", func(s *scene) { s.cmdline = []string{"nopat"} }, ""},
-	"SME":              {"error software memory-encryption", func(s *scene) { s.module.err = gpu.ErrMachineRefused }, "mem_encrypt"},
-	"little host RAM":  {"warning software window-cost", func(s *scene) { s.memory = 8 << 30 }, "echo 65536 |"},
-	"high BAR":         {"warning software bar-beyond-direct-map", func(s *scene) { s.card(func(g *gpuFacts) { g.pinned, g.barEnd = false, 32<<40 }) }, "nokaslr"},
-	"high BAR, pinned": {"", func(s *scene) { s.card(func(g *gpuFacts) { g.barEnd = 32 << 40 }) }, ""},
-	"high BAR, tried":  {"error software bar-beyond-direct-map", func(s *scene) { s.pinFails(fmt.Errorf("x (%w)", unix.ERANGE)) }, ""},
-	"nvidia-uvm": {"error software bar-claimed", func(s *scene) { s.card(func(g *gpuFacts) { g.pinned, g.pinErr, g.claimed = false, gaps("x"), true }) },
-		"RMForceStaticBar1=0"},
-	"bus offset":   {"error hardware bar-offset", func(s *scene) { s.pinFails(unix.EADDRNOTAVAIL) }, ""},
-	"BAR full":     {"error software bar-full", func(s *scene) { s.pinFails(gpu.ErrBARFull) }, ""},
-	"quota":        {"error software pin-quota", func(s *scene) { s.pinFails(unix.EDQUOT) }, ""},
-	"cache type":   {"error software no-window", func(s *scene) { s.pinFails(gaps("an unusable cache type")) }, "an unusable cache type"},
-	"one pin of 2": {"warning software pin-failed", func(s *scene) { s.pinFails(unix.EIO); s.addGPU("0000:03:01.0", s.gpuPort) }, "GPU 0000:03:00.0\n"},
+	"no ZONE_DEVICE":  {"error software module-missing, error software kernel-no-zone-device", func(s *scene) { s.unload(); s.config["ZONE_DEVICE"] = false }, ""},
+	"DMA debugging":   {"warning software kernel-dma-debug", func(s *scene) { s.Kernel, s.config["DMA_API_DEBUG"] = "7.2.1", true }, ""},
+	"swiotlb=force":   {"error software swiotlb-forced", func(s *scene) { s.CommandLine = []string{"swiotlb=65536,force"} }, ""},
+	"swiotlb=noforce": {"", func(s *scene) { s.CommandLine = []string{"swiotlb=noforce"} }, ""},
+	"nopat":           {"error software pat-off", func(s *scene) { s.CommandLine = []string{"nopat"} }, ""},
+	"SME":             {"error software memory-encryption", func(s *scene) { s.module.err = gpu.ErrMachineRefused }, "mem_encrypt"},
+	"little host RAM": {"warning software window-cost", func(s *scene) { s.Memory = 8 << 30 }, "echo 65536 |"},
+	"bus offset":      {"error hardware bar-offset", func(s *scene) { s.pinFails(unix.EADDRNOTAVAIL) }, ""},
+	"BAR full":        {"error software bar-full", func(s *scene) { s.pinFails(gpu.ErrBARFull) }, ""},
+	"quota":           {"error software pin-quota", func(s *scene) { s.pinFails(unix.EDQUOT) }, ""},
+	"cache type":      {"error software no-window", func(s *scene) { s.pinFails(gaps("an unusable cache type")) }, "an unusable cache type"},
+	"one pin of 2":    {"warning software pin-failed", func(s *scene) { s.pinFails(unix.EIO); s.addGPU("0000:03:01.0", s.gpuPort) }, "GPU 0000:03:00.0\n"},
 
 	"unreadable paths": {"error software path-unusable", func(s *scene) { s.path("a b", "").err = fs.ErrPermission; s.path("c", "").err = fs.ErrPermission }, "namei -l 'a b' c"},
 	"nothing to try":   {"warning software path-no-sample", func(s *scene) { s.path("/d", routeUnknown).unsampled = unix.EROFS }, "not run"},

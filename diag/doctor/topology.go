@@ -43,6 +43,7 @@ func (e *exam) checkTopology() {
 			p := e.machine.Pair(gpu, peer)
 			e.Verdicts[p.Verdict]++
 			pairs = append(pairs, pair{p, p.Verdict.Eligible() || p.Unlisted && e.live != nil && e.live.tryUnlisted, Note})
+			e.reached[gpu] = e.reached[gpu] || p.Verdict.Eligible()
 		}
 	}
 	if asked {

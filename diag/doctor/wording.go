@@ -12,7 +12,10 @@ import (
 	"github.com/peerlane/peerlane/p2p"
 )
 
-const saveReport = "sudo peerlane topo --save report.tar.gz"
+const (
+	saveReport = "sudo peerlane topo --save report.tar.gz"
+	tryIt      = "# With the module loaded, this settles it on the machine, by a trial pin:\npeerlane doctor ."
+)
 
 // script joins the lines of a fix. Text from outside may enter a command
 // through quote, and must never enter a comment, which a newline would end.
@@ -64,10 +67,10 @@ func (f *facts) again() string {
 
 // byFamily picks the command for the distribution, or gives both.
 func (f *facts) byFamily(deb, rpm string) string {
-	switch {
-	case f.live != nil && f.live.family == "deb":
+	switch f.family() {
+	case "deb":
 		return deb
-	case f.live != nil && f.live.family == "rpm":
+	case "rpm":
 		return rpm
 	}
 	return script(deb, "# That is for Debian and Ubuntu. On RHEL and Fedora: "+rpm)
