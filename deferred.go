@@ -13,7 +13,8 @@ import (
 // goroutine while the stream is held, so they must return soon, and call neither
 // CUDA nor the manager.
 type Hooks struct {
-	// Begin is called when the stream gets there. The length may not exceed the request's.
+	// Begin is called when the stream gets there. The length may not exceed the
+	// request's. If Begin is nil, the request's range stands.
 	Begin func() (fileOffset, bufferOffset, length int64)
 	// End is called before the stream goes on. If the stream fails, it is called
 	// afterwards with CUDA's error, and Begin may not have been.
@@ -39,16 +40,17 @@ func (m *Manager) DeferWrite(ctx context.Context, q Request, hooks Hooks) error 
 }
 
 func (m *Manager) deferTransfer(ctx context.Context, write bool, q *Request, hooks Hooks) error {
-	if hooks.Begin == nil || hooks.End == nil {
-		return fmt.Errorf("%w: a deferred transfer needs both hooks", ErrInvalid)
+	if hooks.End == nil {
+		return fmt.Errorf("%w: a deferred transfer needs an End", ErrInvalid)
 	}
 	var request disk.Request
 	q.convert(&request)
-	return m.disk.Defer(ctx, write, request, disk.Hooks{
-		Begin: func() (r dmaplan.Range) {
+	inner := disk.Hooks{End: func(c *completion.Completion) { hooks.End(resultOf(&c.Tally), c.Err) }}
+	if hooks.Begin != nil {
+		inner.Begin = func() (r dmaplan.Range) {
 			r.FileOffset, r.BufferOffset, r.Length = hooks.Begin()
 			return r
-		},
-		End: func(c *completion.Completion) { hooks.End(resultOf(&c.Tally), c.Err) },
-	})
+		}
+	}
+	return m.disk.Defer(ctx, write, request, inner)
 }

@@ -390,7 +390,7 @@ int peerlane_write(const struct peerlane_request *request, struct peerlane_resul
  * must return soon, and call neither CUDA nor peerlane, set-up calls aside.
  */
 struct peerlane_hooks {
-	/* The stream has got there. It may change the request's two offsets, and lower its length. */
+	/* The stream has got there. It may change the request's two offsets, and lower its length. May be NULL. */
 	void (*begin)(void *context, struct peerlane_request *request);
 	/* The transfer is over. After PEERLANE_ERR_CUDA the stream has failed, and may never have got there. */
 	void (*end)(void *context, const struct peerlane_result *result);

@@ -65,15 +65,16 @@ func deferTransfer(c *call) error {
 		return err
 	}
 	d := C.keep(c.in, c.out)
-	return start(r.file.owner.Manager, context.Background(), request, peerlane.Hooks{
-		Begin: func() (int64, int64, int64) {
+	hooks := peerlane.Hooks{End: func(result peerlane.Result, err error) {
+		var to C.struct_peerlane_result
+		putCompletion(&to, &peerlane.Completion{Tag: request.Tag, Result: result, Err: err}, new(peerlane.Summary))
+		C.call_end(d, to)
+	}}
+	if *asNumber(&at[C.struct_peerlane_hooks](c.out).begin) != 0 {
+		hooks.Begin = func() (int64, int64, int64) {
 			s := C.call_begin(d)
 			return int64(s.file_offset), int64(s.buffer_offset), int64(s.length)
-		},
-		End: func(result peerlane.Result, err error) {
-			var to C.struct_peerlane_result
-			putCompletion(&to, &peerlane.Completion{Tag: request.Tag, Result: result, Err: err}, new(peerlane.Summary))
-			C.call_end(d, to)
-		},
-	})
+		}
+	}
+	return start(r.file.owner.Manager, context.Background(), request, hooks)
 }

@@ -108,7 +108,7 @@ static bool defer(const struct call *given, CUstream stream)
 	c->transfer.wrapped = false; /* the hooks may not close a buffer, so the caller does */
 	t.request.stream = stream;
 	count_deferred(+1);
-	if (!peerlane_defer(&t.request, &(struct peerlane_hooks){ .begin = begin, .end = end, .context = c }))
+	if (!peerlane_defer(&t.request, &(struct peerlane_hooks){ .begin = c->late ? begin : NULL, .end = end, .context = c }))
 		return true;
 	report_wait();
 	free(c);
@@ -142,7 +142,7 @@ static CUfileError_t run(struct call c, CUstream stream)
 		report_refusal(t, why);
 		return deliver(&c, -error);
 	}
-	queued = !error && defer(&c, stream);
+	queued = !error && transfer_refresh(t) && defer(&c, stream);
 	transfer_release(t);
 	if (queued)
 		return ANSWER(CU_FILE_SUCCESS);

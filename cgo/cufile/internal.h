@@ -95,6 +95,8 @@ int transfer_begin(struct transfer *t);
 int transfer_settle(struct transfer *t);
 /* Tries again, alone and with the memory looked up afresh, if that could end better. */
 void transfer_retry(struct transfer *t, struct peerlane_result *result);
+/* Does that looking up beforehand, for a transfer that can have no second try. Returns false if it fails. */
+bool transfer_refresh(struct transfer *t);
 void transfer_release(struct transfer *t);
 /* Releases and reports. Like transfer_run(), it returns the bytes moved or a negated error. */
 ssize_t transfer_end(struct transfer *t, const struct peerlane_result *result);

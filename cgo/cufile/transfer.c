@@ -217,6 +217,12 @@ void transfer_retry(struct transfer *t, struct peerlane_result *result)
 		*result = second;
 }
 
+/* libpeerlane notices every stale registration but one of host memory. */
+bool transfer_refresh(struct transfer *t)
+{
+	return t->wrapped || t->gpu >= 0 || !t->request.length || !cuda_allocation(address_of(t)).start || !wrap(t);
+}
+
 ssize_t transfer_end(struct transfer *t, const struct peerlane_result *result)
 {
 	transfer_release(t);

@@ -147,7 +147,6 @@ int peerlane_defer(const struct peerlane_request *request, const struct peerlane
 {
 	REQUIRE(request);
 	REQUIRE(hooks);
-	REQUIRE(hooks->begin);
 	REQUIRE(hooks->end);
 	if (request->op > PEERLANE_OP_WRITE || !RESERVED_IS_ZERO(hooks))
 		return pl_fail(PEERLANE_ERR_INVALID, "the op is neither read nor write, or a reserved field of the hooks is not zero");

@@ -5,9 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"math"
 	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/peerlane/peerlane/dmaplan"
 	"github.com/peerlane/peerlane/gpu"
@@ -22,7 +26,7 @@ import (
 
 // Hooks are a deferred transfer's calls to its owner, made while the stream is held.
 type Hooks struct {
-	Begin func() dmaplan.Range
+	Begin func() dmaplan.Range // nil if the range will not change
 	End   func(*completion.Completion)
 }
 
@@ -33,11 +37,18 @@ type deferral struct {
 	told atomic.Bool
 	// lists alternate between stages. They are nil for host memory, which needs no copies.
 	lists []gpu.CopyList
+	room  int64 // how much of the buffer the range may come to use
 	// lead is 1 if the first stage is empty: a write's copies are listed a gate early.
 	lead int
 }
 
-var errNoRoom = errors.New("internal error: a deferred transfer needs more stages than its stream has")
+// slabPatience bounds a deferred call's wait for slabs. Its caller may have a way that needs none.
+const slabPatience = 10 * time.Second
+
+var (
+	errNoRoom   = errors.New("internal error: a deferred transfer needs more stages than its stream has")
+	errPoolBusy = fmt.Errorf("other streams have held the pool's slabs for %v: %w", slabPatience, unix.EBUSY)
+)
 
 // Defer puts a transfer of at most q.Length bytes in q.Stream. Unless it fails, End is called once.
 func (e *Engine) Defer(ctx context.Context, write bool, q Request, hooks Hooks) error {
@@ -70,6 +81,15 @@ func (e *Engine) Defer(ctx context.Context, write bool, q Request, hooks Hooks) 
 	return nil
 }
 
+// finish gives the owner the outcome of a call that has run.
+func (s *streamCall) finish() {
+	r := s.requests[0]
+	if r.result.Err == nil && r.clipped {
+		r.result.Err = io.EOF
+	}
+	s.deferral.end(&r.result)
+}
+
 func (d *deferral) end(result *completion.Completion) {
 	if !d.told.Swap(true) {
 		d.End(result)
@@ -94,7 +114,7 @@ func (q *streamQueue) reserveWorst(s *streamCall) error {
 	}
 	needed := map[*memory.Pool]int64{site.Staging: r.Length}
 	if g.planner.Best == dmaplan.Direct {
-		if needed = (map[*memory.Pool]int64{site.Relay: r.Length}); s.write {
+		if needed = (map[*memory.Pool]int64{site.Relay: s.mostRelayed()}); s.write {
 			needed[site.Staging] = min(r.Length, 2*g.file.grain(false))
 		}
 	}
@@ -106,13 +126,33 @@ func (q *streamQueue) reserveWorst(s *streamCall) error {
 	}
 	further := 0
 	for pool, bytes := range needed {
-		// A step that does not fit goes to the next slab, so any two in a row hold a slab's worth.
+		// Steps fill their slabs, but for the first and the last. Between windows they can
+		// be of any size, and then only two slabs in a row are sure to hold a slab's worth.
+		slabs := int(dmaplan.Up(bytes, memory.SlabSize) / memory.SlabSize)
+		if pool == site.Relay && len(g.planner.Windows) > 0 {
+			slabs *= 2
+		}
 		if bytes > memory.SlabSize/2 {
-			further += 2 * int(dmaplan.Up(bytes, memory.SlabSize)/memory.SlabSize) / len(s.slabsOfStage(pool, 0))
+			further += slabs / len(s.slabsOfStage(pool, 0))
 		}
 	}
 	s.stages = make([]stage, d.lead+1+further)
 	return nil
+}
+
+// mostRelayed bounds the bytes that may have to be relayed, and is above 0.
+func (s *streamCall) mostRelayed() int64 {
+	r := s.requests[0]
+	if s.deferral.Begin != nil {
+		return r.Length
+	}
+	bytes := max(r.File.block, r.File.unit()) // where the file ends
+	for _, t := range s.cut() {
+		if t.route == dmaplan.Relay {
+			bytes += t.Length
+		}
+	}
+	return min(bytes, r.Length)
 }
 
 func (q *streamQueue) borrowLists(site *memory.Site) error {
@@ -131,7 +171,7 @@ func (q *streamQueue) borrowLists(site *memory.Site) error {
 // beforeStage runs when the stream has come far enough for a stage, and afterStage when its drives have done their part.
 func (s *streamCall) beforeStage(i int) {
 	if i == 0 {
-		s.settle()
+		s.requests[0].result.Err = s.settle()
 	}
 	if s.write {
 		s.list(i+1, math.MaxInt64)
@@ -145,18 +185,32 @@ func (s *streamCall) afterStage(i int) {
 }
 
 // settle asks for the range, now that the stream has reached the call, and fills its stages.
-func (s *streamCall) settle() {
+func (s *streamCall) settle() error {
 	r, d := s.requests[0], s.deferral
-	most := r.Length
-	if r.Range = d.Begin(); r.Length > most {
-		r.result.Err = fmt.Errorf("%w: a transfer that was deferred with %d bytes has grown to %d", fs.ErrInvalid, most, r.Length)
-	} else if r.result.Err = r.File.engine.check(&r.Request, s.write); r.result.Err == nil {
-		if stages := s.arrange(s.cut()); len(stages) > len(s.stages)-d.lead {
-			r.result.Err = errNoRoom
-		} else {
-			copy(s.stages[d.lead:], stages)
+	if most := r.Length; d.Begin != nil {
+		if r.Range = d.Begin(); r.Length > most {
+			return fmt.Errorf("%w: a transfer that was deferred with %d bytes has grown to %d", fs.ErrInvalid, most, r.Length)
+		} else if err := r.File.engine.check(&r.Request, s.write); err != nil {
+			return err
+		} else if r.BufferOffset+r.Length > d.room {
+			return fmt.Errorf("%w: only %d bytes of the buffer were mapped when the transfer was deferred", fs.ErrInvalid, d.room)
 		}
 	}
+	if !s.write {
+		// A direct read across the end of the file would overwrite the rest of its sector.
+		state, err := r.File.state()
+		if err != nil {
+			return err
+		}
+		left := max(state.size-r.FileOffset, 0)
+		r.clipped, r.Length = left < r.Length, min(left, r.Length)
+	}
+	stages := s.arrange(s.cut())
+	if len(stages) > len(s.stages)-d.lead {
+		return errNoRoom
+	}
+	copy(s.stages[d.lead:], stages)
+	return nil
 }
 
 // list gives a stage's kernel the copies for the steps' bytes, up to a place in the file.

@@ -60,8 +60,11 @@ func (g *group) begin(o origin, requests []*request) (err error) {
 	for _, r := range requests {
 		inBuffer.cover(r.BufferOffset, g.clip(r, 1))
 	}
-	if requests[0].deferral != nil {
-		inBuffer = span{0, g.buffer.Size}
+	if d := requests[0].deferral; d != nil && d.Begin != nil {
+		if d.room, err = g.buffer.Mapped(o.ctx, inBuffer.to); err != nil {
+			return err
+		}
+		inBuffer = span{0, d.room}
 	}
 	if g.backing, err = g.buffer.Acquire(o.ctx, min(inBuffer.from, inBuffer.to), inBuffer.to); err != nil {
 		return err

@@ -124,12 +124,14 @@ func (e *Engine) launch(s *streamCall) error {
 	if s.deferral == nil {
 		steps = s.cut()
 	}
-	for ; ; time.Sleep(slabRetry) {
+	for began := completion.Now(); ; time.Sleep(slabRetry) {
 		// It waits outside the queue, so that it holds no slab that another stream waits for.
 		if err := e.tryLaunch(s, steps); err != errNoSlab {
 			return err
 		} else if err := s.stopped(); err != nil {
 			return err
+		} else if s.deferral != nil && completion.Now()-began > slabPatience {
+			return errPoolBusy
 		}
 	}
 }
@@ -340,7 +342,7 @@ func (q *streamQueue) run(s *streamCall) error {
 		if err := q.await(s, s.last); err != nil {
 			return err
 		}
-		s.deferral.end(&s.requests[0].result)
+		s.finish()
 	}
 	q.gates.Open(s.last)
 	return q.await(s, s.last)
@@ -369,6 +371,8 @@ func (s *streamCall) end(err error) {
 	for _, r := range s.requests {
 		if err != nil && !s.write {
 			r.result.Tally.Counts, r.result.Err = route.Counts{}, err
+		} else if err != nil && s.deferral != nil {
+			r.result.Err = err // it tells End that the stream is not being held
 		} else if r.Length > 0 {
 			r.result.Err = cmp.Or(r.result.Err, err)
 		}

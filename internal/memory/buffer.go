@@ -198,6 +198,20 @@ func (b *Buffer) Acquire(ctx context.Context, from, to int64) (*Backing, error) 
 	return backing, err
 }
 
+// Mapped returns how many of the buffer's first bytes have memory behind them, and
+// fails if that is under least.
+func (b *Buffer) Mapped(ctx context.Context, least int64) (int64, error) {
+	backing, err := b.Acquire(ctx, least-1, least)
+	if err != nil {
+		return 0, err
+	}
+	defer backing.ReleaseAside()
+	if backing.unmapped != 0 {
+		return int64(backing.unmapped - b.Pointer), nil
+	}
+	return b.Size, nil
+}
+
 // replace looks the memory up anew, because it has changed or only grown. It
 // returns nothing if another goroutine has been quicker.
 func (b *Buffer) replace(ctx context.Context, stale *Backing, grown bool) (*Backing, error) {
@@ -287,6 +301,10 @@ func (b *Buffer) Close() error {
 		_ = b.changing.Acquire(context.Background(), 1)
 		defer b.changing.Release(1)
 		backing := b.backing.Swap(nil)
+		// Growth may be stuck behind the stream of a transfer that still has the memory.
+		if backing.refs.DropUnlessLast() {
+			return nil
+		}
 		if backing.GPUSite != nil {
 			backing.GPUSite.settle()
 		}

@@ -79,6 +79,11 @@ func TestACallThatCannotBeQueuedWaitsAndSaysSo(t *testing.T) {
 	}
 }
 
+func TestCallsReturnAtOnceInOddMemory(t *testing.T) {
+	Run(t, t.TempDir(), []string{"STANDIN_ONE_QUEUE=1"}, "own_context")
+	Run(t, t.TempDir(), nil, "growing_segment")
+}
+
 func TestGreenStreamsTakeTransfers(t *testing.T) { Run(t, t.TempDir(), nil, "green_stream") }
 
 func TestABufferIDOfZeroIsNoIdentity(t *testing.T) {

@@ -18,17 +18,18 @@ type outcome struct {
 	calls int
 }
 
-// deferTo defers q, whose range becomes that of settled.
+// deferTo defers q, whose range becomes that of settled unless that is nil.
 func deferTo(t *testing.T, m *peerlane.Manager, write bool, q peerlane.Request, settled *peerlane.Request) *outcome {
 	t.Helper()
 	start, o := m.DeferRead, new(outcome)
 	if write {
 		start = m.DeferWrite
 	}
-	if err := start(t.Context(), q, peerlane.Hooks{
-		Begin: func() (int64, int64, int64) { return settled.FileOffset, settled.BufferOffset, settled.Length },
-		End:   func(result peerlane.Result, err error) { *o = outcome{result, err, o.calls + 1} },
-	}); err != nil {
+	hooks := peerlane.Hooks{End: func(result peerlane.Result, err error) { *o = outcome{result, err, o.calls + 1} }}
+	if settled != nil {
+		hooks.Begin = func() (int64, int64, int64) { return settled.FileOffset, settled.BufferOffset, settled.Length }
+	}
+	if err := start(t.Context(), q, hooks); err != nil {
 		t.Fatal(err)
 	}
 	return o
@@ -87,6 +88,23 @@ func (s Setting) deferredRangesAreSettledLate(t *testing.T, m *peerlane.Manager)
 	}
 	Same(t, "buffer", Contents(t, q.Buffer), inBuffer)
 	Same(t, "file", Stored(t, q.File.Name()), inFile)
+}
+
+func (s Setting) aDeferredReadStopsWithItsFile(t *testing.T, m *peerlane.Manager) {
+	const size, there = 4 * Folio, 2*Folio + 100
+	stream, inFile := standin.NewStream(t, 0), Nonzero(30, there)
+	for _, offset := range []int64{0, 1} {
+		for _, late := range []bool{false, true} {
+			inBuffer := Nonzero(31, size)
+			q := inStream(peerlane.Request{File: NewFile(t, m, s.Dir, inFile), Buffer: s.buffer(t, m, inBuffer), BufferOffset: offset, Length: size - Folio}, stream)
+			o := deferTo(t, m, false, q, map[bool]*peerlane.Request{true: &q}[late])
+			if stream.Synchronize(); o.err != io.EOF {
+				t.Errorf("%+v", o)
+			}
+			s.account(t, o.Result, int64(copy(inBuffer[offset:], inFile)))
+			Same(t, "buffer", Contents(t, q.Buffer), inBuffer)
+		}
+	}
 }
 
 func (s Setting) aBadDeferredRangeMovesNothing(t *testing.T, m *peerlane.Manager) {

@@ -35,6 +35,7 @@ func CheckStreams(t *testing.T, s Setting) {
 	run("AShortReadShowsNoOtherFile", s.aShortReadShowsNoOtherFile)
 	run("ManyStages", s.manyStages)
 	run("DeferredRangesAreSettledLate", s.deferredRangesAreSettledLate)
+	run("ADeferredReadStopsWithItsFile", s.aDeferredReadStopsWithItsFile)
 	run("ABadDeferredRangeMovesNothing", s.aBadDeferredRangeMovesNothing)
 	run("EveryEndReleasesTheStream", s.everyEndReleasesTheStream)
 }

@@ -160,12 +160,18 @@ void test_once_host(void)
 	CUfileBatchHandle_t batch;
 	CUfileIOEvents_t event;
 	unsigned count = 1;
+	ssize_t done = 0;
 
 	gpu_free(memory);
 	OK(cuFileBufRegister(memory, 2 * MiB, 0));
 	TRUE(gpu_alloc(2 * MiB) == memory);
 	reads(in, memory, 0, SOME, RELAY);
 	reads(in, memory, 1, 10, RELAY);
+
+	OK(cuFileReadAsync(in.handle, memory, &(size_t){ SOME }, &(off_t){ 3 * MiB }, &(off_t){ 0 }, &done, NULL));
+	CUDA(cuCtxSynchronize, 0);
+	TRUE(done == SOME && gpu_holds(memory, data + 3 * MiB, SOME));
+	expect(CUFILE_READ, RELAY, SOME);
 
 	OK(cuFileBatchIOSetUp(&batch, 1));
 	OK(cuFileBatchIOSubmit(batch, 1, &one, 0));

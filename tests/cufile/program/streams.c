@@ -124,6 +124,8 @@ void test_stream_chain(void)
 	char *memory = gpu_alloc(2 * MiB);
 	CUstream stream = new_stream();
 
+	/* The rest of the file's last sector must not reach the buffer. */
+	OK(cuFileBufRegister(memory, 2 * MiB, 0));
 	/* With 0 in the count at first, the write cannot know its greatest size, and waits. */
 	for (ssize_t first = 0; first <= (ssize_t)SOME; first += SOME) {
 		ssize_t written = -7;
@@ -139,6 +141,7 @@ void test_stream_chain(void)
 		expect(CUFILE_READ, RELAY, TAIL);
 		expect(CUFILE_WRITE, STAGED, TAIL);
 	}
+	OK(cuFileBufDeregister(memory));
 	CUDA(cuStreamDestroy_v2, P(stream));
 	gpu_free(memory);
 	close_file(in);
@@ -257,6 +260,50 @@ void test_unqueued(void)
 	CUDA(cuLaunchHostFunc, P(stream), P(change_arguments), 0);
 	OK(ASYNC(cuFileReadAsync, in, memory, stream));
 	TRUE(call.done == SOME && gpu_holds(memory + 3 * SOME, data + 2 * SOME, SOME));
+	close_file(in);
+}
+
+/* The program has a context of its own, in which the pool grows behind the held stream. */
+void test_own_context(void)
+{
+	struct file in = open_file("data", O_RDONLY);
+	CUcontext context;
+	CUstream stream;
+	char *memory;
+
+	CUDA(cuInit, 0);
+	CUDA(cuCtxCreate_v2, P(&context), 0, 0);
+	CUDA(cuMemAlloc_v2, P(&memory), 64 * MiB);
+	stream = new_stream();
+	for (size_t size = 1; size <= 64 * MiB; size *= 64 * MiB) {
+		call = (struct call){ .size = size, .done = -7 };
+		if (size > 1)
+			hold(stream);
+		OK(ASYNC(cuFileReadAsync, in, memory, stream));
+		if (size > 1)
+			let_go();
+		CUDA(cuStreamSynchronize, P(stream));
+	}
+	TRUE(call.done == DATA_SIZE && gpu_holds(memory, data, DATA_SIZE));
+	close_file(in);
+}
+
+/* Only the start of the registered range is mapped. */
+void test_growing_segment(void)
+{
+	struct file in = open_file("data", O_RDONLY);
+	char *segment = segment_alloc(2);
+	CUstream stream = new_stream();
+	struct call beyond = { .size = SOME };
+
+	OK(cuFileBufRegister(segment, 8 * PIECE, 0));
+	hold_and_change(stream);
+	OK(ASYNC(cuFileReadAsync, in, segment, stream));
+	OK(ASYNC_WITH(beyond, cuFileReadAsync, in, segment, stream));
+	beyond.buffer_offset = 2 * PIECE - 1;
+	finish(stream);
+	TRUE(call.done == SOME && gpu_holds(segment + 3 * SOME, data + 2 * SOME, SOME));
+	EQUAL(beyond.done, -CU_FILE_INVALID_VALUE);
 	close_file(in);
 }
 

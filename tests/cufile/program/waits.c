@@ -114,7 +114,7 @@ static void *load(void *argument)
 	const struct loader *l = argument;
 	struct file in = open_file("data", O_RDONLY), out = open_file("out", O_WRONLY | O_CREAT);
 	off_t zero = 0;
-	ssize_t done;
+	ssize_t done = 0, none = 1;
 
 	use_gpu();
 	OK(cuFileBufRegister(l->memory, 2 * MiB, 0));
@@ -123,7 +123,8 @@ static void *load(void *argument)
 	EQUAL(cuFileWrite(out.handle, l->memory, SOME, 0, 0), SOME);
 	/* The first is queued, and the second waits for it. */
 	OK(cuFileReadAsync(in.handle, l->memory, &(size_t){ SOME }, &zero, &zero, &done, l->stream));
-	OK(cuFileReadAsync(in.handle, l->memory, &(size_t){ 0 }, &zero, &zero, &done, l->stream));
+	OK(cuFileReadAsync(in.handle, l->memory, &(size_t){ 0 }, &zero, &zero, &none, l->stream));
+	TRUE(done == SOME && !none);
 	OK(cuFileBufDeregister(l->memory));
 	close_file(in);
 	close_file(out);
