@@ -95,25 +95,33 @@ static void end(void *context, const struct peerlane_result *result)
 	count_deferred(-1);
 }
 
-static bool defer(const struct call *given, CUstream stream)
+/* Returns NULL, or why the call cannot be queued. It sets *error if waiting would not help either. */
+static const char *defer(struct call *given, CUstream stream, int *error)
 {
-	struct transfer t = given->transfer;
+	struct transfer *t = &given->transfer;
+	struct peerlane_request request;
 	struct call *c;
+	int status;
 
-	/* A length of 0, or one that the file's end has cut, says nothing about the size to come. */
-	if (!t.size || t.request.length != t.size || !cuda_is_stream_of(stream, t.origin + t.request.buffer_offset, t.gpu) ||
-	    !(c = malloc(sizeof(*c))))
-		return false;
+	if (!t->size || t->request.length != t->size)
+		return "its size is 0, or more than its memory holds";
+	if (!transfer_refresh(t))
+		return peerlane_last_error();
+	if (!cuda_is_stream_of(stream, t->origin + t->request.buffer_offset, t->gpu))
+		return "its default stream is not that of the memory's context";
+	if (!(c = malloc(sizeof(*c))))
+		return "memory is short";
 	*c = *given;
 	c->transfer.wrapped = false; /* the hooks may not close a buffer, so the caller does */
-	t.request.stream = stream;
+	request = t->request;
+	request.stream = stream;
 	count_deferred(+1);
-	if (!peerlane_defer(&t.request, &(struct peerlane_hooks){ .begin = c->late ? begin : NULL, .end = end, .context = c }))
-		return true;
-	report_wait();
+	if (!(status = peerlane_defer(&request, &(struct peerlane_hooks){ .begin = c->late ? begin : NULL, .end = end, .context = c })))
+		return NULL;
 	free(c);
 	count_deferred(-1);
-	return false;
+	*error = status == PEERLANE_ERR_NO_P2P ? code_of(status) : 0;
+	return peerlane_last_error();
 }
 
 /* Could other values of the late arguments mend it? */
@@ -128,26 +136,26 @@ static CUfileError_t run(struct call c, CUstream stream)
 	struct transfer *t = &c.transfer;
 	CUfileError_t answer;
 	const char *why;
-	bool queued;
 	int error;
 
 	if (!t->handle || !t->base || !c.size || !c.file_offset || !c.buffer_offset || !c.done) {
 		report_failure("a stream-ordered call was given a null pointer");
-		return ANSWER(CU_FILE_INVALID_VALUE);
+		return c.done ? deliver(&c, -CU_FILE_INVALID_VALUE) : ANSWER(CU_FILE_INVALID_VALUE);
 	}
 	c.late = ARGUMENTS & ~stream_flags(stream);
 	read_arguments(&c, ARGUMENTS);
 	t->roaming = c.late & CU_FILE_STREAM_FIXED_BUF_OFFSET;
-	if ((error = transfer_prepare(t, &why)) && !may_pass(&c, error)) {
+	if (!(error = transfer_prepare(t, &why)))
+		why = defer(&c, stream, &error);
+	transfer_release(t);
+	if (!why)
+		return ANSWER(CU_FILE_SUCCESS);
+	if (error && !may_pass(&c, error)) {
 		report_refusal(t, why);
 		return deliver(&c, -error);
 	}
-	queued = !error && transfer_refresh(t) && defer(&c, stream);
-	transfer_release(t);
-	if (queued)
-		return ANSWER(CU_FILE_SUCCESS);
 
-	if ((answer = cuda_drain(stream)).err) {
+	if ((answer = cuda_drain(stream, why)).err) {
 		*c.done = -(ssize_t)answer.err;
 		return answer;
 	}

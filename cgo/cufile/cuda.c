@@ -149,7 +149,7 @@ static CUfileError_t failure(const char *what, unsigned result)
 	return (CUfileError_t){ CU_FILE_CUDA_DRIVER_ERROR, result };
 }
 
-static CUfileError_t drain(CUstream stream)
+static CUfileError_t drain(CUstream stream, const char *why)
 {
 	unsigned capturing = 0, mode = CU_STREAM_CAPTURE_MODE_RELAXED, result = cu.cuStreamIsCapturing(stream, &capturing);
 
@@ -160,6 +160,7 @@ static CUfileError_t drain(CUstream stream)
 	}
 	if (result)
 		return failure("examine its stream", result);
+	report_wait(why);
 	/* In any other mode, it would ruin a capture on another thread. */
 	cu.cuThreadExchangeStreamCaptureMode(&mode);
 	result = cu.cuStreamSynchronize(stream);
@@ -167,21 +168,21 @@ static CUfileError_t drain(CUstream stream)
 	return result ? failure("wait for its stream", result) : ANSWER(CU_FILE_SUCCESS);
 }
 
-CUfileError_t cuda_drain(CUstream stream)
+CUfileError_t cuda_drain(CUstream stream, const char *why)
 {
 	struct CUctx_st *context;
 	unsigned result = context_of(stream, &context);
 	CUfileError_t answer;
 
 	if (cuda_is_default(stream) && !result)
-		return drain(stream);
+		return drain(stream, why);
 	/* A thread without a context has no default stream to wait for. */
 	if (cuda_is_default(stream) &&
 	    (result == CUDA_ERROR_NOT_INITIALIZED || result == CUDA_ERROR_NO_DEVICE || result == CUDA_ERROR_INVALID_CONTEXT))
 		return ANSWER(CU_FILE_SUCCESS);
 	if (result || (result = cu.cuCtxPushCurrent_v2(context)))
 		return failure("enter its stream's context", result);
-	answer = drain(stream);
+	answer = drain(stream, why);
 	cu.cuCtxPopCurrent_v2(&context);
 	return answer;
 }

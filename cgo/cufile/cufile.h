@@ -256,6 +256,7 @@ ssize_t cuFileWritev(CUfileHandle_t handle, const CUfileIOVec_t *vectors, size_t
 
 /* ---- Batches ---- */
 
+struct timespec;
 typedef void *CUfileBatchHandle_t;
 typedef enum CUfileOpcode { CUFILE_READ, CUFILE_WRITE } CUfileOpcode_t;
 typedef enum cufileBatchMode { CUFILE_BATCH = 1 } CUfileBatchMode_t;
@@ -337,7 +338,7 @@ typedef enum CUFileSizeTConfigParameter_t {
 	CUFILE_PARAM_EXECUTION_MIN_IO_THRESHOLD_SIZE_KB,
 	CUFILE_PARAM_EXECUTION_MAX_REQUEST_PARALLELISM,
 	CUFILE_PARAM_PROPERTIES_MAX_DIRECT_IO_SIZE_KB,
-	CUFILE_PARAM_PROPERTIES_MAX_DEVICE_CACHE_SIZE_KB, /* bounds each of a GPU's pools; at least 16 MiB */
+	CUFILE_PARAM_PROPERTIES_MAX_DEVICE_CACHE_SIZE_KB, /* once set, bounds each of a GPU's pools */
 	CUFILE_PARAM_PROPERTIES_PER_BUFFER_CACHE_SIZE_KB,
 	CUFILE_PARAM_PROPERTIES_MAX_DEVICE_PINNED_MEM_SIZE_KB,
 	CUFILE_PARAM_PROPERTIES_IO_BATCHSIZE,
@@ -347,7 +348,7 @@ typedef enum CUFileSizeTConfigParameter_t {
 
 typedef enum CUFileBoolConfigParameter_t {
 	CUFILE_PARAM_PROPERTIES_USE_POLL_MODE,
-	CUFILE_PARAM_PROPERTIES_ALLOW_COMPAT_MODE, /* false: GPU memory goes peer-to-peer, or the transfer fails */
+	CUFILE_PARAM_PROPERTIES_ALLOW_COMPAT_MODE, /* false: what cannot go peer-to-peer from or to a GPU fails */
 	CUFILE_PARAM_FORCE_COMPAT_MODE,            /* true: GPU memory is always staged */
 	CUFILE_PARAM_FS_MISC_API_CHECK_AGGRESSIVE,
 	CUFILE_PARAM_EXECUTION_PARALLEL_IO,
@@ -407,7 +408,7 @@ typedef struct CUfileStatsLevel1 {
 	uint64_t read_ops_per_sec, write_ops_per_sec;
 	uint64_t read_lat_sum_us, write_lat_sum_us;
 
-	/* Calls. A batch is complete each time that its last event is collected. */
+	/* Calls. A batch is complete each time that its last event is collected, with err if any failed. */
 	CUfileOpCounter_t batch_submit_ops, batch_complete_ops, batch_setup_ops, batch_cancel_ops, batch_destroy_ops;
 	/* Entries that have ended. "posix" is the routes staged and host, and "p2p" direct and relay. */
 	CUfileOpCounter_t batch_enqueued_ops, batch_posix_enqueued_ops, batch_processed_ops, batch_posix_processed_ops;

@@ -130,8 +130,8 @@ bool cuda_uuid(int gpu, char *uuid);
 bool cuda_is_default(CUstream stream);
 /* Would libpeerlane, which takes a default stream to be the memory's, mean the same stream as this thread? */
 bool cuda_is_stream_of(CUstream stream, uintptr_t address, int gpu);
-/* Waits for a stream. */
-CUfileError_t cuda_drain(CUstream stream);
+/* Waits for a stream, and logs why. */
+CUfileError_t cuda_drain(CUstream stream, const char *why);
 
 /* statistics.c. These count only while the program wants statistics. */
 #define COUNT(counter, ok) statistics_count(offsetof(CUfileStatsLevel1_t, counter), ok)
@@ -151,8 +151,8 @@ int report_status(const char *call, int status);
 int code_of(int status);
 void report_transfer(const struct transfer *t, const struct peerlane_result *result);
 void report_refusal(const struct transfer *t, const char *why);
-/* Says, the first time, that libpeerlane would not defer a stream-ordered call. */
-void report_wait(void);
+/* Says, the first time, that a stream-ordered call has to wait. */
+void report_wait(const char *why);
 void report_reset(void);
 /* Keeps the log out of a file, if standard error was closed and one of the file's descriptors has its number. */
 void report_spare(dev_t device, ino_t inode);

@@ -120,10 +120,10 @@ static const char *verb(const struct transfer *t)
 	return t->write ? "write" : "read";
 }
 
-void report_wait(void)
+void report_wait(const char *why)
 {
 	if (!counts.waits++)
-		say("a stream-ordered call could not be queued, and waits for its stream: %s", peerlane_last_error());
+		say("a stream-ordered call could not be queued, and waits for its stream: %s", why);
 }
 
 void report_refusal(const struct transfer *t, const char *why)

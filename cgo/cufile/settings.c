@@ -74,8 +74,10 @@ static bool switched_on(CUFileBoolConfigParameter_t which)
 {
 	const char *text = switches[which].variable && !switches[which].set ? getenv(switches[which].variable) : NULL;
 
-	if (text && (!strcasecmp(text, "true") || !strcasecmp(text, "false")))
-		return !strcasecmp(text, "true");
+	if (text && (!strcasecmp(text, "true") || !strcmp(text, "1")))
+		return true;
+	if (text && (!strcasecmp(text, "false") || !strcmp(text, "0")))
+		return false;
 	return switches[which].value;
 }
 

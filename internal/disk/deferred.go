@@ -8,6 +8,7 @@ import (
 	"io"
 	"io/fs"
 	"math"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -35,7 +36,7 @@ type deferral struct {
 	launched *streamCall
 	// told is set by whoever gives the owner the outcome: End, or Defer with an error.
 	told atomic.Bool
-	// lists alternate between stages. They are nil for host memory, which needs no copies.
+	// lists alternate between stages. They are nil if there will be no copies.
 	lists []gpu.CopyList
 	room  int64 // how much of the buffer the range may come to use
 	// lead is 1 if the first stage is empty: a write's copies are listed a gate early.
@@ -100,7 +101,7 @@ func (d *deferral) end(result *completion.Completion) {
 func (q *streamQueue) reserveWorst(s *streamCall) error {
 	r, d := s.requests[0], s.deferral
 	g, site := r.group, r.group.backing.Site
-	if g.planner.Best == dmaplan.Host {
+	if g.planner.Best == dmaplan.Host || s.staysInPlace() {
 		s.stages = make([]stage, 1)
 		return nil
 	}
@@ -138,6 +139,12 @@ func (q *streamQueue) reserveWorst(s *streamCall) error {
 	}
 	s.stages = make([]stage, d.lead+1+further)
 	return nil
+}
+
+// staysInPlace reports whether the range is known to need no copies, unless the file shrinks.
+func (s *streamCall) staysInPlace() bool {
+	r := s.requests[0]
+	return s.deferral.Begin == nil && (s.write || r.FileOffset+r.Length <= r.group.size) && !slices.ContainsFunc(s.cut(), step.bounces)
 }
 
 // mostRelayed bounds the bytes that may have to be relayed, and is above 0.
@@ -205,7 +212,11 @@ func (s *streamCall) settle() error {
 		left := max(state.size-r.FileOffset, 0)
 		r.clipped, r.Length = left < r.Length, min(left, r.Length)
 	}
-	stages := s.arrange(s.cut())
+	steps := s.cut()
+	if d.lists == nil && slices.ContainsFunc(steps, step.bounces) {
+		return r.File.wrap("read", io.ErrUnexpectedEOF)
+	}
+	stages := s.arrange(steps)
 	if len(stages) > len(s.stages)-d.lead {
 		return errNoRoom
 	}

@@ -42,6 +42,8 @@ type step struct {
 	end     completion.Completion
 }
 
+func (t step) bounces() bool { return t.pool != nil }
+
 // stage is the steps that run at one gate.
 type stage struct{ steps []step }
 

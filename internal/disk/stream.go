@@ -204,7 +204,7 @@ func (s *streamCall) hasCopies(stage int) bool {
 	if d := s.deferral; d != nil {
 		return d.lists != nil && stage >= d.lead
 	}
-	return slices.ContainsFunc(s.stages[stage].steps, func(t step) bool { return t.pool != nil })
+	return slices.ContainsFunc(s.stages[stage].steps, step.bounces)
 }
 
 func (s *streamCall) enqueueCopies(stage int) error {

@@ -22,7 +22,7 @@ grep -q '^func _cuFileRead ' $out/theirs
 diff $out/theirs $out/ours
 
 # It must compile alone too, in old C and in C++.
-"$CC" -std=c99 -D_POSIX_C_SOURCE=200809L -pedantic -Wall -Wextra -Werror -fsyntax-only -x c cgo/cufile/cufile.h
+"$CC" -std=c99 -pedantic -Wall -Wextra -Werror -fsyntax-only -x c cgo/cufile/cufile.h
 "$CXX" -std=c++11 -pedantic -Wall -Wextra -Werror -fsyntax-only -x c++ cgo/cufile/cufile.h
 
 exports() { nm -D --defined-only --format=just-symbols "$1"; }

@@ -49,11 +49,13 @@ func TestPolicyP2PRefusesAndSaysWhy(t *testing.T) {
 }
 
 func TestCapturingStreamIsRefused(t *testing.T) {
-	Run(t, t.TempDir(), nil, "capturing").CheckLogged(t, `cannot be captured`, 1)
+	out := Run(t, t.TempDir(), nil, "capturing")
+	out.CheckLogged(t, `cannot be captured`, 1)
+	out.CheckLogged(t, `waits for its stream`, 0)
 }
 
 func TestNoCallSpoilsAnotherThreadsCapture(t *testing.T) {
-	Run(t, t.TempDir(), shortWait, "beside_capture").CheckLogged(t, `waits for its stream`, 0)
+	Run(t, t.TempDir(), shortWait, "beside_capture").CheckLogged(t, `waits for its stream: its size is 0`, 1)
 }
 
 var shortWait = []string{"PEERLANE_CUFILE_WRITE_WAIT=stream"}
@@ -70,7 +72,7 @@ func TestCompatibilityModeIsAPolicy(t *testing.T) {
 
 func TestStreamsThatShareAHardwareQueue(t *testing.T) {
 	out := Run(t, t.TempDir(), []string{"STANDIN_ONE_QUEUE=1"}, "stream_order", "stream_chain", "stream_refusals")
-	out.CheckLogged(t, `waits for its stream`, 0)
+	out.CheckLogged(t, `waits for its stream: its size is 0`, 1)
 }
 
 func TestACallThatCannotBeQueuedWaitsAndSaysSo(t *testing.T) {

@@ -88,7 +88,7 @@ void segment_unmap(char *piece);
 	X(stream_order) X(stream_chain) X(stream_refusals) X(no_context) X(close_behind_stream)
 /* These need a setting of their own. */
 #define LONE_CASES(X) X(capturing) X(refused_by_policy) X(fork_after_open) X(cancel) X(closed_stderr) \
-	X(own_context) X(growing_segment) X(unqueued) X(green_stream) X(short_write_wait) X(beside_capture) X(compatibility_mode) X(no_identity)
+	X(many_streams) X(own_context) X(growing_segment) X(unqueued) X(green_stream) X(short_write_wait) X(beside_capture) X(compatibility_mode) X(no_identity)
 
 #define DECLARE(name) void test_##name(void);
 HOST_CASES(DECLARE) OWN_CASES(DECLARE) CONSUMER_CASES(DECLARE) GPU_CASES(DECLARE) LONE_CASES(DECLARE)

@@ -263,6 +263,39 @@ void test_unqueued(void)
 	close_file(in);
 }
 
+/* Far more streams than the relay pool has slabs wait for one event. This needs the direct route. */
+void test_many_streams(void)
+{
+	enum { STREAMS = 40 };
+	struct file in = open_file("data", O_RDONLY);
+	char *memory = gpu_alloc(2 * MiB);
+	struct call calls[STREAMS];
+	CUstream first = new_stream();
+	CUevent event;
+
+	OK(cuFileBufRegister(memory, 2 * MiB, 0));
+	CUDA(cuEventCreate, P(&event), 0);
+	hold(first);
+	CUDA(cuEventRecord, P(event), P(first));
+	for (int i = 0; i < STREAMS; i++) {
+		CUstream stream = new_stream();
+
+		calls[i] = (struct call){ 4096, i * 4096, i * 4096, -7 };
+		CUDA(cuStreamWaitEvent, P(stream), P(event), 0);
+		OK(cuFileStreamRegister(stream, 15));
+		OK(ASYNC_WITH(calls[i], cuFileReadAsync, in, memory, stream));
+		expect(CUFILE_READ, DIRECT, 4096);
+	}
+	let_go();
+	CUDA(cuCtxSynchronize, 0);
+	for (int i = 0; i < STREAMS; i++)
+		EQUAL(calls[i].done, 4096);
+	TRUE(gpu_holds(memory, data, STREAMS * 4096));
+	OK(cuFileBufDeregister(memory));
+	gpu_free(memory);
+	close_file(in);
+}
+
 /* The program has a context of its own, in which the pool grows behind the held stream. */
 void test_own_context(void)
 {

@@ -39,7 +39,7 @@ func TestConsumersGoDirect(t *testing.T) {
 func TestEdgeCasesKeepTheirRoutes(t *testing.T) {
 	rigtest.Need(t) // only the stand-in is sure to give a freed address out again
 	dirs := rigtest.Dirs(t)
-	out := cufile.Run(t, dirs[len(dirs)-1], peerWrites, "host", "gpu")
+	out := cufile.Run(t, dirs[len(dirs)-1], peerWrites, "host", "gpu", "many_streams")
 	out.CheckRoutes(t, out.Expected(t))
 }
 
