@@ -45,9 +45,10 @@ static bool present(void)
 	return find(RTLD_NOLOAD);
 }
 
+/* Some programs leave this to cuFile. One that only opens libcuda at run time, as Python's do, keeps its freedom to fork. */
 void cuda_start(void)
 {
-	if (present())
+	if (dlsym(RTLD_DEFAULT, "cuInit") && present())
 		cu.cuInit(0);
 }
 

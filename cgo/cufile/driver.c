@@ -58,13 +58,16 @@ static bool make_manager(void)
 
 static int open_driver(bool counted, peerlane_manager *opened)
 {
-	bool open;
+	bool first, open;
 
 	driver_lock();
-	if ((open = uses || make_manager()) && (counted || !uses))
+	first = !uses;
+	if ((open = uses || make_manager()) && (counted || first))
 		uses++;
 	*opened = manager;
 	driver_unlock();
+	if (first)
+		cuda_start();
 	return open ? CU_FILE_SUCCESS : CU_FILE_DRIVER_NOT_INITIALIZED;
 }
 

@@ -85,8 +85,6 @@ static int adopt(struct handle *h, int fd, peerlane_file *file)
 
 	if (code)
 		return code;
-	/* Some of NVIDIA's own tools leave this to the library. */
-	cuda_start();
 	status = peerlane_file_adopt(manager, fd, file);
 	report_spare(h->descriptor.device, h->descriptor.inode);
 	if (status) {

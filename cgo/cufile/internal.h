@@ -115,7 +115,7 @@ enum coverage buffer_find(struct transfer *t, uintptr_t address);
 int gpu_of(peerlane_buffer buffer);
 
 /* cuda.c. None of these loads CUDA. */
-/* Starts it, if the program has loaded it. */
+/* Starts it, if the program is linked with libcuda. */
 void cuda_start(void);
 /* All zeros for memory that CUDA does not know. The id, unless it is 0, is never used again. */
 struct allocation {

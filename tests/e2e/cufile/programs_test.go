@@ -81,6 +81,7 @@ func TestGdsioVerifyPassesInEachMode(t *testing.T) {
 		args string
 		want cufile.Routes
 	}{
+		"batch":        {"-m 1 -s 2M -c 2M -B 2", direct},
 		"synchronous":  {"-m 1 -s 4M", direct},
 		"unregistered": {"-m 1 -s 4M -S", relay},
 		"stream":       {"-m 0 -s 4M", direct},
