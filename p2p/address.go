@@ -34,11 +34,34 @@ func ParseAddress(s string) (Address, error) {
 	return Address{}, fmt.Errorf("%q is not a PCI address such as 0000:17:00.0", s)
 }
 
+// namedDomains and those above it are no real machine's. The next bit tells NICs
+// from GPUs, and the low 16 hold a number.
+const namedDomains, namedNICs = 0xfffe0000, 0xffff0000
+
+// NamedAddress stands in for the address of a GPU or NIC that a report knows only
+// by its number.
+func NamedAddress(kind Kind, number uint16) Address {
+	if kind == NIC {
+		return Address{Domain: namedNICs | uint32(number)}
+	}
+	return Address{Domain: namedDomains | uint32(number)}
+}
+
+// Named reports whether the address is a stand-in, which prints as "GPU0" or "NIC0".
+func (a Address) Named() bool { return a.Domain >= namedDomains && a == Address{Domain: a.Domain} }
+
 // String returns the address as sysfs spells it: "0000:17:00.0".
 func (a Address) String() string { return string(a.text()) }
 
 // text avoids fmt because a large machine's pairs print addresses by the million.
 func (a Address) text() []byte {
+	if a.Named() {
+		label := "GPU"
+		if a.Domain >= namedNICs {
+			label = "NIC"
+		}
+		return strconv.AppendUint([]byte(label), uint64(uint16(a.Domain)), 10)
+	}
 	const digits = "0123456789abcdef"
 	text := make([]byte, 0, 16)
 	for shift := 28; shift >= 0; shift -= 4 {
@@ -63,6 +86,11 @@ func (a Address) MarshalText() ([]byte, error) { return a.text(), nil }
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (a *Address) UnmarshalText(text []byte) (err error) {
+	if label, digits := string(text[:min(len(text), 3)]), text[min(len(text), 3):]; label == "GPU" || label == "NIC" {
+		number, err := strconv.ParseUint(string(digits), 10, 16)
+		*a = NamedAddress(Kind(strings.ToLower(label)), uint16(number))
+		return err
+	}
 	*a, err = ParseAddress(string(text))
 	return err
 }

@@ -40,6 +40,9 @@ type Device struct {
 	BARs       []BAR `json:"bars,omitempty"`
 	// Fabric lists a GPU's links other than PCIe.
 	Fabric []FabricLink `json:"fabric,omitempty"`
+	// Distances holds what a report with no tree says of the way to other devices.
+	// Of two devices, one holds their distance.
+	Distances map[Address]Distance `json:"distances,omitempty"`
 }
 
 // NoNode stands for an unknown NUMA node.

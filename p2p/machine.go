@@ -234,7 +234,7 @@ func (v *vertex) betraysGuest() bool {
 // Hyper-V need not have one. Other root buses than 0 are guessed from an lspci
 // fragment, so they prove nothing.
 func (m *Machine) isPassedThrough(v *vertex) bool {
-	if v.Kind != GPU || v.up != nil || v.Vendor != vendorNVIDIA && v.Vendor != 0 {
+	if v.Kind != GPU || v.up != nil || v.Address.Named() || v.Vendor != vendorNVIDIA && v.Vendor != 0 {
 		return false
 	}
 	return v.Address.Bus == 0 || m.Partial && v.Root != nil && v.Root.Bus == v.Address.Bus

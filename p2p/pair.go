@@ -1,6 +1,7 @@
 package p2p
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -95,6 +96,16 @@ func (m *Machine) Pair(a, b Address) Pair {
 				p.because("There is no PCI function %s.", address)
 			}
 		}
+		return p
+	}
+
+	if a.Named() || b.Named() {
+		p.Distance = cmp.Or(va.Distances[b], vb.Distances[a], UnknownDistance)
+		if p.Distance == UnknownDistance && va.NUMA != vb.NUMA && min(va.NUMA, vb.NUMA) != NoNode {
+			p.Distance = SYS
+		}
+		p.Obstacle, p.Unlisted = UnidentifiedBridge, true
+		p.because("The report gives only distances: it shows neither ACS, the IOMMU nor the host bridge.")
 		return p
 	}
 

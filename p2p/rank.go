@@ -51,6 +51,9 @@ func (m *Machine) Compare(p, q Pair) int {
 	// Below the host bridge the chips tell more than PIX and PXB do. Above it
 	// they matter less than the slowest link.
 	nearness := func(p Pair) (class, chips int) {
+		if p.Distance == PXB && p.A.Named() {
+			return 0, 1 // nobody has counted the chips, but PIX has fewer
+		}
 		if p.Distance == PIX || p.Distance == PXB {
 			return 0, p.Chips
 		}

@@ -12,6 +12,8 @@ import (
 type draft struct {
 	p2p.Host
 	functions map[p2p.Address]*function
+	// matrix waits until every report has been merged.
+	matrix *gpuMatrix
 }
 
 type function struct {
@@ -25,6 +27,15 @@ type function struct {
 	linkUp bool
 	// guessed is a kind told from the model's name, for want of a class.
 	guessed p2p.Kind
+	// classless marks a function whose report should have given its class.
+	classless bool
+}
+
+func (f *function) kind() p2p.Kind {
+	if f.Class == 0 {
+		return cmp.Or(f.Kind, f.guessed)
+	}
+	return cmp.Or(f.Kind, p2p.KindOf(f.Class, f.Vendor, f.ID))
 }
 
 // A placement says how far a function's Parent and Root can be trusted.
@@ -115,6 +126,9 @@ func (f *function) fill(o p2p.Device) {
 	if len(f.Fabric) == 0 {
 		f.Fabric = o.Fabric
 	}
+	if len(f.Distances) == 0 {
+		f.Distances = o.Distances
+	}
 }
 
 func fillLink(l, o p2p.Link) p2p.Link {
@@ -167,7 +181,7 @@ func (d *draft) placeByBus() {
 			bridge = above
 		}
 		switch {
-		case f.placed == exactly:
+		case f.placed == exactly, f.Address.Named():
 		case bridge != nil:
 			f.Parent, f.placed = &bridge.Address, exactly
 		case f.placed == unplaced && within[bus] == nil && !isBranch[bus] && (isRoot[bus] || hasHostBridge && !hasBlindBridge):
@@ -198,11 +212,13 @@ func (d *draft) collapsedSwitches() map[p2p.Address]bool {
 
 func (d *draft) machine() *p2p.Machine {
 	d.placeByBus()
+	d.identifyRootPorts()
+	d.applyMatrix()
 	collapsed := d.collapsedSwitches()
 	devices := make([]p2p.Device, 0, len(d.functions))
 	for _, f := range d.sorted() {
-		if f.Class == 0 {
-			f.Kind = cmp.Or(f.Kind, f.guessed)
+		if f.Kind = f.kind(); f.classless && f.Class == 0 && f.Kind == "" && !f.IsBridge() {
+			d.warn("The NCCL XML gives no class for %s, so it is left out: it may be a GPU, a drive or a NIC.", f.Address)
 		}
 		if collapsed[f.Address] {
 			f.Port = p2p.WholeSwitch

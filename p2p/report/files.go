@@ -23,15 +23,17 @@ type file interface {
 	io.Closer
 }
 
-// text returns the start of a file, or "". Every attribute fits in that much,
-// and so does the first processor in /proc/cpuinfo.
+// maxAttribute holds any file of sysfs, and the first processor in /proc/cpuinfo.
+const maxAttribute = 4096
+
+// text returns the start of a file, or "".
 func text(tree files, name string) string {
 	f, err := tree.open(name)
 	if err != nil {
 		return ""
 	}
 	defer f.Close()
-	var buffer [4096]byte
+	var buffer [maxAttribute]byte
 	n, _ := f.ReadAt(buffer[:], 0)
 	// tar pads a sysfs file to the size that it claims.
 	content, _, _ := bytes.Cut(buffer[:n], []byte{0})

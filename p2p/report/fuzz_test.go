@@ -56,6 +56,10 @@ func FuzzLspci(f *testing.F) {
 	fuzz(f, parse, []byte(verboseSample), []byte(treeSample), []byte(hexSample(0x120)))
 }
 
+func FuzzPastes(f *testing.F) {
+	fuzz(f, parse, []byte(matrixSample), []byte(scriptSample), []byte(bugReport(sampleLog)))
+}
+
 func FuzzXML(f *testing.F) {
 	fuzz(f, parse, []byte(hwlocSample), []byte(ncclSample))
 }

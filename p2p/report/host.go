@@ -44,8 +44,6 @@ func (d *draft) readCPU(tree files) {
 		key, value, _ := strings.Cut(line, ":")
 		value = strings.TrimSpace(value)
 		switch strings.TrimSpace(key) {
-		case "":
-			return
 		case "vendor_id":
 			d.CPU.Vendor = value
 		case "cpu family":
@@ -54,6 +52,7 @@ func (d *draft) readCPU(tree files) {
 			d.CPU.Model, _ = strconv.Atoi(value)
 		case "flags":
 			d.Guest = slices.Contains(strings.Fields(value), "hypervisor")
+			return
 		}
 	}
 }

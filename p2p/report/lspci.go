@@ -22,6 +22,10 @@ type lspciParser struct {
 	// none only if the report shows extended capabilities at all.
 	lackACS       []*function
 	showsExtended bool
+	// identified says that some record has a name or a dump.
+	identified bool
+	// A report that shows ACS and no capability has been through grep.
+	showsACS, showsCapabilities bool
 }
 
 // A record is what has been read of the current function.
@@ -37,6 +41,10 @@ type record struct {
 	listed, denied, hasACS, express bool
 	awaited                         string
 	capability                      string
+	// tags is set for a record of lspci -vmm.
+	tags map[string]string
+	// nextBAR counts the regions of lspci -v, which does not number them.
+	nextBAR int
 	// upperHalf is the register that the last 64-bit BAR extends into.
 	upperHalf int
 }
@@ -59,12 +67,11 @@ func parseLspci(text string) (*draft, error) {
 	p := lspciParser{draft: d, tree: treeParser{draft: d}, endings: map[lineShape]bool{}}
 	for line := range strings.Lines(text) {
 		whole := strings.HasSuffix(line, "\n")
-		// Mail quotes with ">".
-		line = strings.TrimSpace(strings.TrimLeft(line, "> \t"))
+		line = unquoted(line)
 		switch {
 		case line == "":
 			p.closed = true
-		case p.header(line), p.tree.line(line):
+		case p.header(line), p.tree.line(line), p.tagged(line):
 		case p.f != nil:
 			p.detail(line, whole)
 		}
@@ -72,7 +79,8 @@ func parseLspci(text string) (*draft, error) {
 			return nil, errTooMany
 		}
 	}
-	if len(d.functions) == 0 {
+	// Other programs' lines begin with an address too.
+	if len(d.functions) == 0 || !p.identified && !p.tree.seen {
 		return nil, errNotAReport
 	}
 	if p.f != nil && p.cutOff() {
@@ -84,7 +92,10 @@ func parseLspci(text string) (*draft, error) {
 	for _, f := range p.lackACS {
 		f.ACS.Known = f.ACS.Known || p.showsExtended
 	}
-	p.tree.finish()
+	p.tree.finish(p.identified)
+	if p.showsACS && !p.showsCapabilities {
+		d.warn("The lspci report has been filtered down to ACSCtl lines, so it lacks devices and the tree; give all that this writes: %s.", wholeLspci)
+	}
 	if last != nil && len(d.Warnings) == 0 {
 		p.checkLinksLeadSomewhere(last.Address)
 	}
@@ -102,19 +113,31 @@ func (p *lspciParser) header(line string) bool {
 	if err != nil {
 		return false
 	}
+	p.begin(address)
+	names := strings.TrimSpace(line[end:])
+	if p.quoted(names) {
+		return true
+	}
+	if class, name, ok := strings.Cut(names, ": "); ok {
+		p.identify(class, name)
+	} else {
+		p.awaited = "name"
+	}
+	return true
+}
+
+func (p *lspciParser) begin(address p2p.Address) {
 	if p.f != nil {
 		p.endings[shapeOf(p.last)] = true
 	}
 	p.finish()
 	p.records++
 	p.record = record{f: p.at(address), found: p2p.Device{NUMA: p2p.NoNode}}
-	if class, name, ok := strings.Cut(strings.TrimSpace(line[end:]), ": "); ok {
-		p.found.Class = parseClass(class)
-		p.found.Model, p.found.Vendor, p.found.ID = parseName(name)
-	} else {
-		p.awaited = "name"
-	}
-	return true
+}
+
+func (p *lspciParser) identify(class, name string) {
+	p.identified, p.found.Class = true, parseClass(class)
+	p.found.Model, p.found.Vendor, p.found.ID = parseName(name)
 }
 
 // cutOff judges the last record. A report has no end mark, and pasting often

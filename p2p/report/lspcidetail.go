@@ -107,6 +107,15 @@ func (p *lspciParser) unkeyed(key, value string) {
 		if index, err := strconv.Atoi(rest); err == nil {
 			p.region(index, value)
 		}
+	case "Memory", "[virtual]":
+		if region.MatchString(key) {
+			p.region(p.nextBAR, key)
+			p.nextBAR = max(p.nextBAR, p.upperHalf) + 1
+		}
+	case "I/O":
+		if strings.HasPrefix(rest, "ports") {
+			p.nextBAR++
+		}
 	case "BAR":
 		now, supported, _ := strings.Cut(strings.TrimPrefix(value, "current size: "), ", supported:")
 		index, err := strconv.Atoi(rest)
@@ -150,7 +159,7 @@ func parseSize(s string) uint64 {
 }
 
 func (p *lspciParser) startCapability(value string) {
-	p.listed, p.capability = true, value
+	p.listed, p.capability, p.showsCapabilities = true, value, true
 	place, name, _ := strings.Cut(value, "] ")
 	offset, _, _ := strings.Cut(strings.TrimPrefix(place, "["), " ")
 	p.showsExtended = p.showsExtended || hex16(offset) >= 0x100
@@ -173,7 +182,7 @@ func (p *lspciParser) startCapability(value string) {
 }
 
 func (p *lspciParser) acs(flags string) {
-	p.hasACS, p.showsExtended = true, true
+	p.hasACS, p.showsExtended, p.showsACS = true, true, true
 	var acs p2p.ACS
 	for bit, name := range []string{"SrcValid", "TransBlk", "ReqRedir", "CmpltRedir", "UpstreamFwd", "EgressCtrl", "DirectTrans"} {
 		if strings.Contains(flags, name+"+") {
@@ -194,7 +203,7 @@ func (p *lspciParser) hexRow(offset, row string) bool {
 		return false
 	}
 	if data, err := hex.DecodeString(strings.Join(strings.Fields(row), "")); err == nil && len(data) == 16 && int(at) == len(p.config) {
-		p.config = append(p.config, data...)
+		p.config, p.identified = append(p.config, data...), true
 	} else {
 		p.awaited = "row"
 	}

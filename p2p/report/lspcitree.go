@@ -101,11 +101,12 @@ func (t *treeParser) follow(at branch, rest string) {
 	}
 }
 
-func (t *treeParser) finish() {
+// finish is told whether the rest of the report names devices.
+func (t *treeParser) finish(named bool) {
 	if len(t.open) > 0 || t.dangling {
 		t.warn("The lspci tree is cut off; whatever followed is missing.")
 	}
-	if t.seen && !t.named {
+	if t.seen && !t.named && !named {
 		t.warn("The lspci tree names no device; make it with lspci -tv.")
 	}
 }

@@ -2,6 +2,7 @@ package report
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 )
@@ -11,9 +12,17 @@ func (d *draft) merge(other *draft) error {
 	if a, b := d.CPU.Vendor, other.CPU.Vendor; a != "" && b != "" && a != b {
 		return fmt.Errorf("this report is of another machine: its CPU is %q, not %q", b, a)
 	}
+	if len(d.functions) > 0 && len(other.functions) > 0 && d.sorted()[0].Address.Named() != other.sorted()[0].Address.Named() {
+		return errors.New("a report that was saved from nvidia-smi's matrix has no addresses to merge by; give the matrix itself")
+	}
+	if d.matrix == nil {
+		d.matrix = other.matrix
+	} else if other.matrix != nil {
+		d.matrix.several = true
+	}
 	other.placeByBus()
 	// Two lspci fragments may well be disjoint, but XML describes a whole machine.
-	if len(d.functions) > 0 && (d.Partial || other.Partial) && !slices.ContainsFunc(other.sorted(), func(o *function) bool { return d.functions[o.Address] != nil }) {
+	if len(d.functions) > 0 && len(other.functions) > 0 && (d.Partial || other.Partial) && !slices.ContainsFunc(other.sorted(), func(o *function) bool { return d.functions[o.Address] != nil }) {
 		d.warn("The reports have no device in common; they may be of different machines.")
 	}
 	for _, o := range other.sorted() {
@@ -32,7 +41,7 @@ func (d *draft) merge(other *draft) error {
 			f.Parent, f.Root, f.placed = o.Parent, o.Root, o.placed
 		}
 		f.secondary, f.subordinate = cmp.Or(f.secondary, o.secondary), cmp.Or(f.subordinate, o.subordinate)
-		f.integrated = f.integrated || o.integrated
+		f.integrated, f.classless = f.integrated || o.integrated, f.classless || o.classless
 		f.guessed = cmp.Or(f.guessed, o.guessed)
 	}
 	if len(d.functions) > maxFunctions {

@@ -30,6 +30,8 @@ var classNames = map[string]uint16{
 	"Processing accelerators":        0x1200,
 }
 
+const vendorIntel, vendorNVIDIA = 0x8086, 0x10de
+
 type named struct {
 	text string
 	id   uint16

@@ -17,6 +17,15 @@ type nccl struct {
 	host string
 	// above holds the open pci elements; one with a bad address is nil.
 	above []*function
+	// ranks counts the gpu elements. A GPU has one for each rank that uses it, each
+	// with all its links, so linkedBy holds the first to name a link.
+	ranks    int
+	linkedBy map[ncclLinkKey]int
+}
+
+type ncclLinkKey struct {
+	from            *function
+	element, target string
 }
 
 func (n *nccl) start(e element) error {
@@ -37,17 +46,26 @@ func (n *nccl) start(e element) error {
 	case f == nil:
 	case name == "gpu":
 		f.Kind = p2p.GPU
-	case name == "net":
+		n.ranks++
+	case name == "nic", name == "net":
 		f.Kind, f.Name = p2p.NIC, cmp.Or(f.Name, clip(e.get("name")))
 	case name == "nvlink":
-		f.Fabric = append(f.Fabric, ncclLink(p2p.NVLink, e))
+		n.addLink(f, e, ncclLink(p2p.NVLink, e))
 	case name == "xgmi":
-		f.Fabric = append(f.Fabric, ncclLink(p2p.XGMI, e))
+		n.addLink(f, e, ncclLink(p2p.XGMI, e))
 	case name == "c2c":
 		count := max(e.number("count"), 0)
-		f.Fabric = append(f.Fabric, p2p.FabricLink{Type: p2p.C2C, ToCPU: true, Count: count, GBps: float64(count) * float64(max(e.number("bw"), 0)) / 1000})
+		n.addLink(f, e, p2p.FabricLink{Type: p2p.C2C, ToCPU: true, Count: count, GBps: float64(count) * float64(max(e.number("bw"), 0)) / 1000})
 	}
 	return nil
+}
+
+func (n *nccl) addLink(f *function, e element, link p2p.FabricLink) {
+	key := ncclLinkKey{f, e.Name.Local, strings.ToLower(e.get("target"))}
+	if first, seen := n.linkedBy[key]; seen && first != n.ranks || link.Peer != nil && *link.Peer == f.Address {
+		return
+	}
+	n.linkedBy[key], f.Fabric = n.ranks, append(f.Fabric, link)
 }
 
 func (n *nccl) end(name, _ string) {
@@ -79,7 +97,8 @@ func (n *nccl) pci(e element, parent *function) *function {
 	if parent != nil {
 		f.Parent, parent.Port = &parent.Address, p2p.WholeSwitch
 	}
-	f.Class = ncclClass(e.get("class"))
+	f.Class = cmp.Or(ncclClass(e.get("class")), f.Class)
+	f.classless = f.Class == 0
 	if vendor := hex16(e.get("vendor")); vendor != 0xffff {
 		f.Vendor, f.ID = vendor, hex16(e.get("device"))
 		f.SubVendor, f.SubID = hex16(e.get("subsystem_vendor")), hex16(e.get("subsystem_device"))

@@ -29,6 +29,8 @@ func tryOpen(tb testing.TB, reports ...string) (*p2p.Machine, error) {
 	return Open(names, Options{})
 }
 
+func parse(data []byte) (*draft, error) { return read(bytes.NewReader(data), maxUnpacked) }
+
 // parsed is Open for one report, without the time that model names take.
 func parsed(tb testing.TB, content string) *p2p.Machine {
 	tb.Helper()
@@ -46,6 +48,7 @@ func same(tb testing.TB, what string, got, want *p2p.Machine) {
 
 var textSamples = map[string]string{
 	"verbose": verboseSample, "tree": treeSample, "hex": hexSample(4096), "hwloc": hwlocSample, "nccl": ncclSample,
+	"matrix": matrixSample, "lspci -mm": scriptSample, "bug report": strings.ReplaceAll(bugReport(sampleLog), "Dec  5", "Dec 5"),
 }
 
 func TestEveryFormatDescribesTheSameMachine(t *testing.T) {
@@ -256,7 +259,7 @@ func TestUnrelatedReportsDoNotMergeSilently(t *testing.T) {
 
 func TestRefusals(t *testing.T) {
 	var claimsMuch bytes.Buffer
-	must(t, tar.NewWriter(&claimsMuch).WriteHeader(&tar.Header{Name: "sys/big", Size: MaxSize + 1}))
+	must(t, tar.NewWriter(&claimsMuch).WriteHeader(&tar.Header{Name: manifestName, Size: MaxSize + 1}))
 	for content, want := range map[string]string{
 		"":                                       "empty",
 		"GPU0 X PIX\n":                           "not a report",

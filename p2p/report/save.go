@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"regexp"
 	"slices"
 	"strconv"
@@ -35,7 +36,7 @@ var hardwareAddress = regexp.MustCompile(`[0-9a-fA-F]{12}`)
 
 // bearsOnDMA matches the kernel parameters worth saving. Others can hold names,
 // addresses and passwords.
-var bearsOnDMA = regexp.MustCompile(`^((no)?kaslr|nopat|swiotlb|mem_encrypt|(intel_|amd_)?iommu(\.\w+)?|pci|pcie_\w+|nvidia(_uvm)?\.\w+|memmap|mem)(=|$)`)
+var bearsOnDMA = regexp.MustCompile(`^((no)?kaslr|no5lvl|nopat|swiotlb|mem_encrypt|(intel_|amd_)?iommu(\.\w+)?|pci|pcie_\w+|nvidia(_uvm)?\.\w+|memmap|mem)(=|$)`)
 
 // Save writes a machine as a .tar.gz that Open reads back to the same answers.
 // The archive is made from the Machine and copies no file, so it cannot hold
@@ -59,7 +60,9 @@ func Save(w io.Writer, m *p2p.Machine) error {
 	out.file(manifestName, "%s", content)
 	out.host(m.Host)
 	for _, d := range saved.Devices {
-		out.device(m, d)
+		if !d.Address.Named() {
+			out.device(m, d)
+		}
 	}
 	return cmp.Or(out.err, out.Close(), packed.Close())
 }
@@ -121,20 +124,6 @@ func (t *treeWriter) device(m *p2p.Machine, d p2p.Device) {
 	}
 }
 
-// readTree reads a directory or an archive, by its manifest if it has one.
-func readTree(tree files) (*draft, error) {
-	f, err := tree.open(manifestName)
-	if err != nil {
-		return readSysfs(tree, Options{}, nil)
-	}
-	defer f.Close()
-	content, err := readAll(io.NewSectionReader(f, 0, MaxSize+1))
-	if err != nil {
-		return nil, err
-	}
-	return parseManifest(content)
-}
-
 func parseManifest(content []byte) (*draft, error) {
 	var saved struct {
 		manifest
@@ -164,6 +153,7 @@ func parseManifest(content []byte) (*draft, error) {
 			*link = newLink(link.GTps, link.Width)
 			link.RawGBps = raw
 		}
+		maps.DeleteFunc(device.Distances, func(_ p2p.Address, distance p2p.Distance) bool { return !slices.Contains(statedDistances, distance) })
 		f := d.at(device.Address)
 		if f.Device, f.placed = device, roughly; device.Root != nil {
 			f.placed = exactly

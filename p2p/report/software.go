@@ -15,11 +15,9 @@ var (
 	procVersion = regexp.MustCompile(`^Linux version (\S+)(?:.* (#\d.*))?`)
 	// "Linux HOST RELEASE #BUILD ARCH GNU/Linux", with ARCH up to three times.
 	unameLine     = regexp.MustCompile(`^Linux +\S+ +(\d\S+)(?: +(#.*?))?(?: +(x86_64|aarch64|ppc64le|ppc64|s390x|riscv64|i686)\b.*)?$`)
+	greeting      = regexp.MustCompile(`^(Ubuntu|Debian|Red Hat|Rocky|AlmaLinux|CentOS|Fedora)[A-Za-z/ ]*(\d+(?:\.\d+)?)?`)
 	driverVersion = regexp.MustCompile(`NVIDIA UNIX (.*?) +(\d{3,}\.\d+(?:\.\d+)?)\s`)
 )
-
-// unameFile is where a sosreport keeps the output of uname -a.
-const unameFile = "sos_commands/kernel/uname_-a"
 
 // field returns what follows a key and its separator at the start of a line.
 func field(content, key string) (value string, found bool) {
@@ -40,12 +38,7 @@ func (d *draft) readKernel(tree files) {
 	if m := unameLine.FindStringSubmatch(text(tree, unameFile)); m != nil {
 		d.Kernel, d.KernelBuild, d.Arch = cmp.Or(d.Kernel, clip(m[1])), cmp.Or(d.KernelBuild, clip(m[2])), cmp.Or(d.Arch, m[3])
 	}
-	if words := strings.Fields(strings.ReplaceAll(text(tree, "proc/cmdline"), `"`, "")); len(words) > 0 {
-		if i := slices.Index(words, "--"); i >= 0 {
-			words = words[:i] // the rest belongs to init
-		}
-		d.CommandLine = words
-	}
+	d.setCommandLine(text(tree, "proc/cmdline"))
 	total, _ := field(text(tree, "proc/meminfo"), "MemTotal:")
 	if number, whole := strings.CutSuffix(total, " kB"); whole {
 		if kib, err := strconv.ParseUint(number, 10, 48); err == nil {
@@ -54,6 +47,18 @@ func (d *draft) readKernel(tree files) {
 	}
 }
 
+func (d *draft) setCommandLine(line string) {
+	words := strings.Fields(strings.ReplaceAll(line, `"`, ""))
+	if i := slices.Index(words, "--"); i >= 0 {
+		words = words[:i] // the rest belongs to init
+	}
+	if len(words) > 0 {
+		d.CommandLine = words
+	}
+}
+
+// readDistribution goes by os-release, or else by the greetings that
+// nvidia-bug-report.sh copies.
 func (d *draft) readDistribution(tree files) {
 	release := cmp.Or(text(tree, "etc/os-release"), text(tree, "usr/lib/os-release"))
 	value := func(key string) string {
@@ -61,6 +66,20 @@ func (d *draft) readDistribution(tree files) {
 		return clip(v)
 	}
 	d.Distribution = p2p.Distribution{ID: value("ID"), Like: value("ID_LIKE"), Version: value("VERSION_ID")}
+	if d.Distribution.ID != "" {
+		return
+	}
+	if m := greeting.FindStringSubmatch(cmp.Or(text(tree, "etc/redhat-release"), text(tree, "etc/issue"))); m != nil {
+		d.Distribution = p2p.Distribution{ID: strings.ToLower(m[1]), Like: "rhel", Version: m[2]}
+		switch d.Distribution.ID {
+		case "red hat":
+			d.Distribution.ID, d.Distribution.Like = "rhel", "fedora"
+		case "ubuntu":
+			d.Distribution.Like = "debian"
+		case "debian", "fedora":
+			d.Distribution.Like = ""
+		}
+	}
 }
 
 func (d *draft) readDriver(tree files) {
@@ -82,5 +101,7 @@ func (d *draft) driverBanner(line string) {
 	if strings.Contains(m[1], "Open Kernel Module") {
 		kind = p2p.OpenDriver
 	}
-	d.GPUDriver, d.GPUDriverKind = cmp.Or(d.GPUDriver, m[2]), cmp.Or(d.GPUDriverKind, kind)
+	if d.GPUDriver = cmp.Or(d.GPUDriver, m[2]); d.GPUDriver == m[2] {
+		d.GPUDriverKind = cmp.Or(d.GPUDriverKind, kind)
+	}
 }

@@ -14,7 +14,7 @@ import (
 
 const pciDevices = "sys/bus/pci/devices"
 
-var errNoFunctions = errors.New("sys/ lists no PCI function")
+var errNoFunctions = errors.New("found no PCI function in sys/, and no sosreport's output of lspci")
 
 // sysfsReader reads attributes one by one, so that an odd file costs only what
 // it would have told.

@@ -1,7 +1,6 @@
 package report
 
 import (
-	"bytes"
 	"encoding/xml"
 	"errors"
 	"fmt"
@@ -41,16 +40,16 @@ func (e element) number(name string) int {
 }
 
 // parseXML reads from a root element to its end, and ignores what follows.
-func parseXML(data []byte) (*draft, error) {
+func parseXML(data string) (*draft, error) {
 	d := newDraft()
 	d.Partial = true
-	var format xmlFormat = &nccl{draft: d}
+	var format xmlFormat = &nccl{draft: d, linkedBy: map[ncclLinkKey]int{}}
 	label := "NCCL"
-	if bytes.HasPrefix(data, []byte("<topology")) {
+	if strings.HasPrefix(data, "<topology") {
 		format, label = newHwloc(d), "hwloc"
 	}
 
-	decoder := xml.NewDecoder(bytes.NewReader(data))
+	decoder := xml.NewDecoder(strings.NewReader(data))
 	var text []byte
 	var broken error
 	for depth, started := 0, false; broken == nil && (depth > 0 || !started); started = true {
