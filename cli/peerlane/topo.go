@@ -32,7 +32,7 @@ func topoCommand() *cli.Command {
 func fromFlag() cli.Flag {
 	return &cli.StringSliceFlag{
 		Name: "from", TakesFile: true, KeepSpace: true,
-		Usage: "read `REPORT` (lspci text, hwloc or NCCL XML, a sysfs copy, or - for standard input) in place of this machine; repeat to merge",
+		Usage: "read `REPORT` (lspci or nvidia-smi topo -m text, nvidia-bug-report.log, a sosreport, hwloc or NCCL XML, a sysfs copy, or - for standard input) in place of this machine; repeat to merge",
 	}
 }
 
@@ -40,11 +40,11 @@ func runTopo(c *cli.Context) error {
 	if c.Args().Present() {
 		return usagef("topo takes no arguments; to read a report, use --from %s", c.Args().First())
 	}
-	render, chosen := (*topo.View).Tree, ""
+	render, chosen := printing((*topo.View).Tree), ""
 	for _, form := range []struct {
 		flag   string
-		render func(*topo.View) string
-	}{{"matrix", (*topo.View).Matrix}, {"pairs", (*topo.View).Pairs}, {"svg", (*topo.View).SVG}} {
+		render func(*topo.View, io.Writer) error
+	}{{"matrix", printing((*topo.View).Matrix)}, {"pairs", (*topo.View).WritePairs}, {"svg", (*topo.View).WriteSVG}} {
 		if c.Bool(form.flag) && chosen != "" {
 			return usagef("choose one of --%s and --%s", chosen, form.flag)
 		} else if c.Bool(form.flag) {
@@ -74,8 +74,14 @@ func runTopo(c *cli.Context) error {
 	if c.Bool("json") {
 		return view.WriteJSON(c.App.Writer)
 	}
-	_, err = io.WriteString(c.App.Writer, render(view))
-	return err
+	return render(view, c.App.Writer)
+}
+
+func printing(text func(*topo.View) string) func(*topo.View, io.Writer) error {
+	return func(view *topo.View, w io.Writer) error {
+		_, err := io.WriteString(w, text(view))
+		return err
+	}
 }
 
 // openMachine reads the reports named by --from, or else this machine.

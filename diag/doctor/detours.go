@@ -23,33 +23,34 @@ func setpci(functions []p2p.Address, writes string) string {
 	return fmt.Sprintf("for port in %s\ndo sudo setpci -s $port %s; done", strings.Join(rows, " \\\n  "), writes)
 }
 
-func (e *exam) checkACS(pairs []pair) {
-	var redirecting, unknown []p2p.Address
+func (e *exam) checkACS(pairs pairing) {
+	redirects, unread := addressSet{}, addressSet{}
 	severity, doubt, count := Warning, Note, 0
-	for _, p := range pairs {
+	for p := range pairs.all {
 		if len(p.Redirecting) > 0 {
-			redirecting, severity, count = append(redirecting, p.Redirecting...), worse(severity, p.weight), count+1
+			redirects.add(p.Redirecting...)
+			severity, count = worse(severity, p.weight), count+1
 		} else if len(p.UnknownACS) > 0 && len(p.Translated) == 0 && !e.machine.Guest {
-			unknown, doubt = append(unknown, p.UnknownACS...), worse(doubt, p.weight)
+			unread.add(p.UnknownACS...)
+			doubt = worse(doubt, p.weight)
 		}
 	}
-	if redirecting = sorted(redirecting); len(redirecting) > 0 {
+	if redirecting := redirects.sorted(); len(redirecting) > 0 {
 		e.addFor(severity, Hardware, "acs-redirect", redirecting,
-			"ACS redirects the traffic of "+share(count, len(pairs))+" up to the host bridge, though a switch joins them."+
+			"ACS redirects the traffic of "+share(count, pairs.count())+" up to the host bridge, though a switch joins them."+
 				when(severity == Error, " It is not known to come back."),
 			"# Risk: these devices can then reach each other unchecked by the IOMMU. Do not do this where any is given to a virtual machine.",
 			when(e.machine.Guest, "# In a guest this changes only what the guest sees; the real ports belong to the host."),
 			setpci(redirecting, clearRedirects),
 			"# That lasts until a reset, and Secure Boot may forbid it. For good, boot with "+e.keepACSOff(redirecting))
 	}
-	if len(unknown) > 0 {
+	if unknown := unread.sorted(); len(unknown) > 0 {
 		fix := "sudo " + e.again()
 		if e.live == nil {
 			fix = "# Make a report that shows it, on the machine:\n" + saveReport
 		} else if e.live.uid == 0 {
 			fix = "# Run doctor outside any container, or load the peerlane module, which reads ACS for every user."
 		}
-		unknown = sorted(unknown)
 		e.add(doubt, Hardware, "acs-unknown", fmt.Sprintf("ACS on %d PCI functions", len(unknown)),
 			"It could not be read, so traffic that should turn at a switch may be redirected to the host bridge.", fix)
 		e.Findings[len(e.Findings)-1].Devices = unknown
@@ -70,11 +71,11 @@ func (e *exam) keepACSOff(ports []p2p.Address) string {
 	return "pci=disable_acs_redir=" + strings.Join(names, ";") + remark + when(len(names) > 1, ` (GRUB needs \; for each ;)`)
 }
 
-func (e *exam) checkIOMMU(pairs []pair) {
-	var translated []p2p.Address
+func (e *exam) checkIOMMU(pairs pairing) {
+	translated := addressSet{}
 	severity, unknown := Warning, false
-	for _, p := range pairs {
-		translated = append(translated, p.Translated...)
+	for p := range pairs.all {
+		translated.add(p.Translated...)
 		if len(p.Translated) > 0 && underSwitch(p.Pair) {
 			severity = worse(severity, p.weight)
 		}
@@ -93,7 +94,7 @@ func (e *exam) checkIOMMU(pairs []pair) {
 			contrary = "# Also remove " + parameter + " from the kernel command line."
 		}
 	}
-	e.addFor(severity, Hardware, "iommu-translating", translated,
+	e.addFor(severity, Hardware, "iommu-translating", translated.sorted(),
 		"The IOMMU translates this DMA. That sends all of it through the host bridge, and costs a mapping for each request.",
 		"# Switch to passthrough, and reboot. Risk: the IOMMU then no longer shields host memory from faulty or hostile devices.",
 		e.bootWith("iommu=pt"), contrary)

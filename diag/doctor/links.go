@@ -14,7 +14,7 @@ type linkFault struct {
 }
 
 // checkLinks judges the links of some devices and of the switches above them.
-func (e *exam) checkLinks(devices []p2p.Address, pairs []pair) {
+func (e *exam) checkLinks(devices []p2p.Address, pairs pairing) {
 	var faults groups[linkFault, p2p.Address]
 	seen, faulty, shown := map[p2p.Address]bool{}, map[p2p.Address]bool{}, false
 	for _, device := range devices {
@@ -35,7 +35,7 @@ func (e *exam) checkLinks(devices []p2p.Address, pairs []pair) {
 	if len(devices) > 0 && !shown {
 		e.Unchecked = append(e.Unchecked, "whether links run at their best, which is not shown")
 	}
-	for _, p := range pairs {
+	for p := range pairs.all {
 		slowest := p.Slowest.Device
 		if p.GBps == 0 || slowest == p.A || slowest == p.B || faulty[slowest] {
 			continue

@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -15,6 +16,45 @@ type pair struct {
 	// that matters.
 	open   bool
 	weight Severity
+}
+
+// A pairing is every pair of some GPUs and their peers. It keeps none, since there
+// can be a million: each rule has them judged again.
+type pairing struct {
+	e           *exam
+	gpus, peers []p2p.Address
+	// weigh gives the weight of a closed pair.
+	weigh func(p2p.Pair) Severity
+}
+
+func (s pairing) count() int { return len(s.gpus) * len(s.peers) }
+
+func (s pairing) all(yield func(pair) bool) {
+	for _, gpu := range s.gpus {
+		for _, peer := range s.peers {
+			p := pair{Pair: s.e.machine.Pair(gpu, peer), weight: Note}
+			p.open = p.Verdict.Eligible() || p.Unlisted && s.e.live != nil && s.e.live.tryUnlisted
+			if !p.open && s.weigh != nil {
+				p.weight = s.weigh(p.Pair)
+			}
+			if !yield(p) {
+				return
+			}
+		}
+	}
+}
+
+// An addressSet gathers the functions that many pairs name.
+type addressSet map[p2p.Address]bool
+
+func (s addressSet) add(addresses ...p2p.Address) {
+	for _, a := range addresses {
+		s[a] = true
+	}
+}
+
+func (s addressSet) sorted() []p2p.Address {
+	return slices.SortedFunc(maps.Keys(s), p2p.Address.Compare)
 }
 
 func underSwitch(p p2p.Pair) bool { return p.Distance == p2p.PIX || p.Distance == p2p.PXB }
@@ -32,24 +72,22 @@ func (e *exam) checkTopology() {
 	if peers = sorted(peers); !asked {
 		peers = e.likelyPeers(gpus)
 	}
-	if len(gpus) > 0 && len(e.paths) == 0 && len(e.machine.Devices(p2p.NVMe)) == 0 {
+	if len(gpus) > 0 && gpus[0].Named() {
+		e.Unchecked = append(e.Unchecked, "NVMe drives, which nvidia-smi's matrix does not show")
+	} else if len(gpus) > 0 && len(e.paths) == 0 && len(e.machine.Devices(p2p.NVMe)) == 0 {
 		e.add(Note, Hardware, "no-drive", "NVMe drives", "None was found. Only NVMe drives can send files to a GPU peer-to-peer.",
 			"# This lists them, if there are any:", "lspci -d ::0108")
 	}
 
-	var pairs []pair
-	for _, gpu := range gpus {
-		for _, peer := range peers {
-			p := e.machine.Pair(gpu, peer)
-			e.Verdicts[p.Verdict]++
-			pairs = append(pairs, pair{p, p.Verdict.Eligible() || p.Unlisted && e.live != nil && e.live.tryUnlisted, Note})
-			e.reached[gpu] = e.reached[gpu] || p.Verdict.Eligible()
-		}
+	pairs := pairing{e: e, gpus: gpus, peers: peers}
+	for p := range pairs.all {
+		e.Verdicts[p.Verdict]++
+		e.reached[p.A] = e.reached[p.A] || p.Verdict.Eligible()
 	}
 	if asked {
-		e.weighForPaths(pairs)
+		pairs.weigh = e.weighForPaths(pairs)
 	} else {
-		e.weighForMachine(pairs)
+		pairs.weigh = e.weighForMachine(pairs)
 	}
 	e.checkObstacles(pairs)
 	e.checkACS(pairs)
@@ -71,46 +109,47 @@ func (e *exam) likelyPeers(gpus []p2p.Address) (peers []p2p.Address) {
 }
 
 // weighForPaths makes a closed pair an error if it is under a path that no GPU can reach.
-func (e *exam) weighForPaths(pairs []pair) {
+func (e *exam) weighForPaths(pairs pairing) func(p2p.Pair) Severity {
+	weights := map[p2p.Address]Severity{}
 	for _, path := range e.paths {
-		controllers, closed, gpus := path.controllers(), []*pair{}, map[p2p.Address]bool{}
-		for i, p := range pairs {
-			if gpus[p.A] = true; !p.open && slices.Contains(controllers, p.B) {
-				closed = append(closed, &pairs[i])
+		under, cutOff := pairing{e: e, gpus: pairs.gpus, peers: path.controllers()}, addressSet{}
+		for p := range under.all {
+			if !p.open {
+				cutOff.add(p.A)
 			}
 		}
-		for _, p := range closed {
-			delete(gpus, p.A)
-		}
-		for _, p := range closed {
-			if p.weight = worse(p.weight, Warning); len(gpus) == 0 {
-				p.weight = Error
+		for _, controller := range under.peers {
+			if weights[controller] = worse(weights[controller], Warning); len(cutOff) == len(sorted(pairs.gpus)) {
+				weights[controller] = Error
 			}
 		}
 	}
+	return func(p p2p.Pair) Severity { return weights[p.B] }
 }
 
 // weighForMachine makes closed pairs errors if there is no open one, and
 // warnings if they leave a GPU without any peer of their kind.
-func (e *exam) weighForMachine(pairs []pair) {
+func (e *exam) weighForMachine(pairs pairing) func(p2p.Pair) Severity {
 	type need struct {
 		gpu  p2p.Address
 		kind p2p.Kind
 	}
 	met, doubt := map[need]bool{}, false
-	for _, p := range pairs {
+	for p := range pairs.all {
 		if p.open {
 			met[need{p.A, e.kind(p.B)}] = true
 		}
 		// The machine itself may know what its report does not.
 		doubt = doubt || e.live == nil && p.Verdict == p2p.Unknown
 	}
-	for i, p := range pairs {
-		if len(met) == 0 && !doubt {
-			pairs[i].weight = Error
-		} else if !p.open && !met[need{p.A, e.kind(p.B)}] {
-			pairs[i].weight = Warning
+	return func(p p2p.Pair) Severity {
+		switch {
+		case len(met) == 0 && !doubt:
+			return Error
+		case !met[need{p.A, e.kind(p.B)}]:
+			return Warning
 		}
+		return Note
 	}
 }
 
@@ -146,27 +185,45 @@ func share(some, all int) string {
 	return fmt.Sprintf("%d of the %d pairs", some, all)
 }
 
-func (e *exam) checkObstacles(pairs []pair) {
-	var byObstacle groups[p2p.Obstacle, pair]
-	for _, p := range pairs {
-		if p.Obstacle != "" {
-			byObstacle.add(p.Obstacle, p)
+// obstructed sums up the pairs that have one obstacle.
+type obstructed struct {
+	first             p2p.Pair
+	count             int
+	devices, blockers addressSet
+	severity          Severity
+	// Each of these holds for at least one pair.
+	switchless, diverted, unlisted, open bool
+}
+
+func (o *obstructed) add(p pair) {
+	o.count, o.severity = o.count+1, worse(o.severity, p.weight)
+	o.devices.add(p.A, p.B)
+	o.blockers.add(p.Blockers...)
+	o.switchless, o.diverted = o.switchless || !underSwitch(p.Pair), o.diverted || len(p.Redirecting)+len(p.Translated) > 0
+	o.unlisted, o.open = o.unlisted || p.Unlisted, o.open || p.open
+}
+
+func (e *exam) checkObstacles(pairs pairing) {
+	var all []*obstructed
+	for p := range pairs.all {
+		if p.Obstacle == "" {
+			continue
 		}
+		i := slices.IndexFunc(all, func(o *obstructed) bool { return o.first.Obstacle == p.Obstacle })
+		if i < 0 {
+			i, all = len(all), append(all, &obstructed{first: p.Pair, devices: addressSet{}, blockers: addressSet{}, severity: Note})
+		}
+		all[i].add(p)
 	}
-	for obstacle, group := range byObstacle.all {
-		var devices, blockers []p2p.Address
-		severity, detoured, unlisted := Note, true, false
-		for _, p := range group {
-			devices, blockers = append(devices, p.A, p.B), append(blockers, p.Blockers...)
-			severity, detoured, unlisted = worse(severity, p.weight), detoured && underSwitch(p.Pair), unlisted || p.Unlisted
-		}
-		ids := e.ids(sorted(blockers))
+	for _, group := range all {
+		obstacle, detoured, unlisted := group.first.Obstacle, !group.switchless, group.unlisted
+		ids := e.ids(group.blockers.sorted())
 		bridge := "a host bridge" + when(len(ids) > 0, " ("+abridge(ids, 3, ", ")+")")
 		verb := " crosses "
-		if detoured && !slices.ContainsFunc(group, func(p pair) bool { return len(p.Redirecting)+len(p.Translated) > 0 }) {
+		if detoured && !group.diverted {
 			verb = " may cross "
 		}
-		traffic := "The traffic of " + share(len(group), len(pairs)) + verb + bridge
+		traffic := "The traffic of " + share(group.count, pairs.count()) + verb + bridge
 		fix := "# Put each GPU and its drives or NIC under one PCIe switch, or use only pairs that are: see peerlane topo."
 		if detoured {
 			fix = "# These devices share a switch. Once neither ACS nor the IOMMU diverts their traffic, the host bridge does not matter."
@@ -184,39 +241,39 @@ func (e *exam) checkObstacles(pairs []pair) {
 				fix, unlisted = "# Make a fuller report on the machine:\n"+saveReport, false
 			}
 		case p2p.FlatGuest:
-			problem = "This virtual machine is shown no PCIe bridges, so the real path of " + share(len(group), len(pairs)) + " is hidden."
+			problem = "This virtual machine is shown no PCIe bridges, so the real path of " + share(group.count, pairs.count()) + " is hidden."
 			fix = "# Have the hypervisor show the real switches, or use a bare-metal machine."
 		default:
-			problem = strings.Join(group[0].Reasons, " ")
+			problem = strings.Join(group.first.Reasons, " ")
 			fix = "# Mount /sys. A container needs all of /sys/devices and /sys/bus/pci."
 		}
-		if slices.ContainsFunc(group, func(p pair) bool { return p.open }) {
+		if group.open {
 			problem += " PEERLANE_TRY_UNLISTED admits it, if it passes the proof."
 		} else if problem += " Such transfers are staged."; unlisted {
 			fix = script(fix, "# Or let the proof decide. Risk: a chipset that cannot forward the traffic may raise a fatal PCIe error, so try it on an idle machine.",
 				"PEERLANE_TRY_UNLISTED=1 "+e.again()+when(len(e.paths) == 0, " ."))
 		}
-		e.addFor(severity, Hardware, string(obstacle), devices, problem, fix)
+		e.addFor(group.severity, Hardware, string(obstacle), group.devices.sorted(), problem, fix)
 	}
 }
 
 // checkCrossings tells of paths that work, but are not the best that hardware
 // can offer. Unless asked, only a GPU without a nearer drive is worth a word.
-func (e *exam) checkCrossings(pairs []pair, asked bool) {
+func (e *exam) checkCrossings(pairs pairing, asked bool) {
 	served := map[p2p.Address]bool{}
-	for _, p := range pairs {
+	for p := range pairs.all {
 		if !asked && underSwitch(p.Pair) && e.kind(p.B) == p2p.NVMe {
 			served[p.A] = true
 		}
 	}
-	var devices []p2p.Address
-	for _, p := range pairs {
+	devices := addressSet{}
+	for p := range pairs.all {
 		if p.Verdict == p2p.HostBridge && !p.AtWorst && !underSwitch(p.Pair) && !served[p.A] && e.kind(p.B) == p2p.NVMe {
-			devices = append(devices, p.A, p.B)
+			devices.add(p.A, p.B)
 		}
 	}
 	if len(devices) > 0 {
-		e.addFor(Note, Hardware, "crosses-host-bridge", devices,
+		e.addFor(Note, Hardware, "crosses-host-bridge", devices.sorted(),
 			"No switch joins these GPUs and drives, so their traffic crosses the host bridge. That works, but may be slower, above all between NUMA nodes.",
 			"# Give each GPU the drives nearest to it, which this names:", "peerlane topo")
 	}

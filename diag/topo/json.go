@@ -16,15 +16,16 @@ import (
 // that whatever could not be read comes out as null or "unknown".
 
 type machineJSON struct {
-	Guest        bool         `json:"guest"`
-	Kernel       *string      `json:"kernel"`
-	GPUDriver    *string      `json:"gpu_driver"`
-	Nodes        []nodeJSON   `json:"numa_nodes"`
-	Devices      []deviceJSON `json:"devices"`
-	Bridges      []deviceJSON `json:"bridges"`
-	SoftwareRDMA []string     `json:"software_rdma"`
-	Warnings     []string     `json:"warnings"`
-	RootWouldAdd []string     `json:"root_would_add"`
+	Guest        bool            `json:"guest"`
+	Kernel       *string         `json:"kernel"`
+	GPUDriver    *string         `json:"gpu_driver"`
+	DriverKind   *p2p.DriverKind `json:"gpu_driver_kind"`
+	Nodes        []nodeJSON      `json:"numa_nodes"`
+	Devices      []deviceJSON    `json:"devices"`
+	Bridges      []deviceJSON    `json:"bridges"`
+	SoftwareRDMA []string        `json:"software_rdma"`
+	Warnings     []string        `json:"warnings"`
+	RootWouldAdd []string        `json:"root_would_add"`
 }
 
 type nodeJSON struct {
@@ -92,16 +93,14 @@ func (v *View) WriteJSON(w io.Writer) error {
 	out.Write(bytes.TrimSuffix(head, []byte("\n}")))
 	out.WriteString(",\n  \"pairs\": [")
 	separator := "\n    "
-	for _, pairs := range v.pairs {
-		for i := range pairs {
-			line, err := json.Marshal(newPairJSON(&pairs[i]))
-			if err != nil {
-				return err
-			}
-			out.WriteString(separator)
-			out.Write(line)
-			separator = ",\n    "
+	for p := range v.pairs {
+		line, err := json.Marshal(newPairJSON(&p))
+		if err != nil {
+			return err
 		}
+		out.WriteString(separator)
+		out.Write(line)
+		separator = ",\n    "
 	}
 	out.WriteString("\n  ]\n}\n")
 	return out.Flush()
@@ -110,7 +109,7 @@ func (v *View) WriteJSON(w io.Writer) error {
 func (v *View) machineJSON() machineJSON {
 	m := v.m
 	out := machineJSON{
-		Guest: m.Guest, Kernel: known(m.Kernel), GPUDriver: known(m.GPUDriver),
+		Guest: m.Guest, Kernel: known(m.Kernel), GPUDriver: known(m.GPUDriver), DriverKind: known(m.GPUDriverKind),
 		Nodes: []nodeJSON{}, Devices: []deviceJSON{}, Bridges: []deviceJSON{},
 		SoftwareRDMA: array(m.SoftwareRDMA), Warnings: array(m.Warnings), RootWouldAdd: array(m.RootWouldAdd),
 	}

@@ -19,13 +19,21 @@ func (v *View) Matrix() string {
 	if len(v.gpus) == 0 {
 		return paragraphs(v.headline(), strings.Join(v.notes(), "\n"))
 	}
-	t := display.NewTable("")
+	var table strings.Builder
+	display.Align(&table, nil, v.matrixRows)
+	return paragraphs(v.headline(), table.String(), matrixLegend, v.census().tally(), strings.Join(v.notes(), "\n"))
+}
+
+func (v *View) matrixRows(yield func([]string) bool) {
+	heading := []string{""}
 	for _, gpu := range v.gpus {
-		t.Heading = append(t.Heading, v.name(gpu.Address))
+		heading = append(heading, v.name(gpu.Address))
 	}
-	t.Heading = append(t.Heading, "NUMA", "Address", "Device")
+	if !yield(append(heading, "NUMA", "Address", "Device")) {
+		return
+	}
 	for _, peer := range v.peers {
-		cells := []any{v.name(peer.Address)}
+		cells := []string{v.name(peer.Address)}
 		for _, gpu := range v.gpus {
 			text, _ := v.cell(gpu, peer)
 			cells = append(cells, text)
@@ -34,9 +42,10 @@ func (v *View) Matrix() string {
 		if peer.NUMA != p2p.NoNode {
 			node = strconv.Itoa(peer.NUMA)
 		}
-		t.Add(append(cells, node, peer.Address.String(), model(peer))...)
+		if !yield(append(cells, node, address(peer.Address), model(peer))) {
+			return
+		}
 	}
-	return paragraphs(v.headline(), t.String(), matrixLegend, v.tally(), strings.Join(v.notes(), "\n"))
 }
 
 // A shade is the sort of path that a cell stands for.

@@ -9,31 +9,45 @@ import (
 	"github.com/peerlane/peerlane/p2p"
 )
 
+// A census sums up the pairs.
+type census struct {
+	total    int
+	verdicts map[p2p.Verdict]int
+	// affected counts the pairs of each of the reasons.
+	reasons     []string
+	affected    map[string]int
+	redirecting map[p2p.Address]bool
+}
+
+func (v *View) census() *census {
+	c := &census{verdicts: map[p2p.Verdict]int{}, affected: map[string]int{}, redirecting: map[p2p.Address]bool{}}
+	for p := range v.pairs {
+		c.total++
+		c.verdicts[p.Verdict]++
+		for _, bridge := range p.Redirecting {
+			c.redirecting[bridge] = true
+		}
+		for _, reason := range v.obstaclesOf(p) {
+			if c.affected[reason]++; c.affected[reason] == 1 {
+				c.reasons = append(c.reasons, reason)
+			}
+		}
+	}
+	return c
+}
+
 // tally counts the pairs by verdict and gives the commonest obstacles.
-func (v *View) tally() string {
-	totals, lines := v.obstacles()
+func (c *census) tally() string {
+	totals, lines := c.obstacles()
 	for i := range lines {
 		lines[i] = "  " + lines[i]
 	}
 	return strings.Join(append([]string{totals}, lines...), "\n")
 }
 
-func (v *View) obstacles() (totals string, lines []string) {
+func (c *census) obstacles() (totals string, lines []string) {
 	const shown = 6
-	verdicts, affected := map[p2p.Verdict]int{}, map[string]int{}
-	var reasons []string
-	total := 0
-	for _, pairs := range v.pairs {
-		for _, p := range pairs {
-			total++
-			verdicts[p.Verdict]++
-			for _, reason := range v.obstaclesOf(p) {
-				if affected[reason]++; affected[reason] == 1 {
-					reasons = append(reasons, reason)
-				}
-			}
-		}
-	}
+	total, verdicts, reasons, affected := c.total, c.verdicts, c.reasons, c.affected
 	if total == 0 {
 		return "", nil
 	}

@@ -21,8 +21,8 @@ type row struct {
 }
 
 // outline reduces the tree to the peers and the switches above them.
-func (v *View) outline() []*row {
-	o := outliner{View: v, rows: map[any]*row{}}
+func (v *View) outline(c *census) []*row {
+	o := outliner{View: v, redirecting: c.redirecting, rows: map[any]*row{}}
 	for _, d := range v.m.Devices(p2p.GPU, p2p.NVMe, p2p.NIC) {
 		o.device(d)
 	}
@@ -32,8 +32,9 @@ func (v *View) outline() []*row {
 
 type outliner struct {
 	*View
-	rows map[any]*row
-	top  []*row
+	redirecting map[p2p.Address]bool
+	rows        map[any]*row
+	top         []*row
 }
 
 func (o *outliner) node(id int) *row {
@@ -71,7 +72,7 @@ func (o *outliner) device(d p2p.Device) *row {
 	if r := o.rows[d.Address]; r != nil {
 		return r
 	}
-	r := &row{label: cmp.Or(o.labels[d.Address], "switch"), address: d.Address.String(), detail: model(d)}
+	r := &row{label: cmp.Or(o.labels[d.Address], "switch"), address: address(d.Address), detail: model(d)}
 	o.rows[d.Address] = r
 	if o.labels[d.Address] != "" {
 		r.peer = &d

@@ -1,8 +1,10 @@
 package topo
 
 import (
+	"bufio"
 	"fmt"
 	"html"
+	"io"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -41,8 +43,12 @@ type placedRow struct {
 	x, y, parentY float64
 }
 
-// SVG returns the tree with, beside each device, its path to every GPU.
-func (v *View) SVG() string {
+// SVG returns what WriteSVG writes.
+func (v *View) SVG() string { return written(v.WriteSVG) }
+
+// WriteSVG draws the tree with, beside each device, its path to every GPU.
+func (v *View) WriteSVG(w io.Writer) error {
+	census := v.census()
 	var rows []placedRow
 	const top = margin + 3.5*rowHeight
 	var place func(r *row, x, parentY float64)
@@ -53,7 +59,7 @@ func (v *View) SVG() string {
 			place(child, x+indent, y)
 		}
 	}
-	for _, r := range v.outline() {
+	for _, r := range v.outline(census) {
 		place(r, margin, 0)
 	}
 
@@ -80,23 +86,31 @@ func (v *View) SVG() string {
 		x += c.text(x, r.y, inkDefault, "", r.detail)
 		x += c.text(x, r.y, inkFault, `font-weight="bold"`, strings.Join(r.faults, "; "))
 		c.text(x, r.y, inkFaint, `font-style="italic"`, strings.Join(r.remarks, "; "))
-		for i, gpu := range v.gpus {
-			if r.peer != nil {
-				v.drawCell(&c, gridX+float64(i)*cellWidth, r.y, gpu, *r.peer)
-			}
-		}
 	}
 
 	y := top + float64(len(rows)+1)*rowHeight
-	totals, obstacles := v.obstacles()
+	totals, obstacles := census.obstacles()
 	for _, line := range slices.Concat([]string{totals}, obstacles, v.notes()) {
 		y += rowHeight
 		c.text(margin, y, inkDefault, "", line)
 	}
-	return fmt.Sprintf(`<svg xmlns="http://www.w3.org/2000/svg" width="%.0[1]f" height="%.0[2]f" viewBox="0 0 %.0[1]f %.0[2]f" font-family="DejaVu Sans Mono,Menlo,Consolas,monospace" font-size="12">
+	out := bufio.NewWriterSize(w, 1<<16)
+	fmt.Fprintf(out, `<svg xmlns="http://www.w3.org/2000/svg" width="%.0[1]f" height="%.0[2]f" viewBox="0 0 %.0[1]f %.0[2]f" font-family="DejaVu Sans Mono,Menlo,Consolas,monospace" font-size="12">
 <rect width="100%%" height="100%%" fill="#fff"/>
-%[3]s</svg>
-`, max(c.width, detailX)+margin, y+rowHeight/2+margin, c.String())
+%[3]s`, max(c.width, detailX)+margin, y+rowHeight/2+margin, c.String())
+	// The cells are most of the picture and never widen it, so they go row by row.
+	for _, r := range rows {
+		if r.peer == nil {
+			continue
+		}
+		var cells canvas
+		for i, gpu := range v.gpus {
+			v.drawCell(&cells, gridX+float64(i)*cellWidth, r.y, gpu, *r.peer)
+		}
+		out.WriteString(cells.String())
+	}
+	out.WriteString("</svg>\n")
+	return out.Flush()
 }
 
 func (v *View) drawCell(c *canvas, x, y float64, gpu, peer p2p.Device) {

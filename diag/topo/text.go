@@ -1,7 +1,9 @@
 package topo
 
 import (
+	"bufio"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 
@@ -27,10 +29,11 @@ func (v *View) Tree() string {
 			}
 		}
 	}
-	for _, r := range v.outline() {
+	c := v.census()
+	for _, r := range v.outline(c) {
 		draw(r, "", "")
 	}
-	return paragraphs(v.headline(), tree.String(), v.bestPeers(), v.tally(), strings.Join(v.notes(), "\n"))
+	return paragraphs(v.headline(), tree.String(), v.bestPeers(), c.tally(), strings.Join(v.notes(), "\n"))
 }
 
 func (v *View) bestPeers() string {
@@ -80,15 +83,36 @@ func (v *View) slowest(p p2p.Pair) string {
 	return text
 }
 
-// Pairs returns a line for every pair with a GPU in it.
-func (v *View) Pairs() string {
-	t := display.NewTable("GPU", "", "Peer", "", "Distance", "Verdict", "GB/s", "Slowest link", "Why")
-	for _, pairs := range v.pairs {
-		for _, p := range pairs {
-			t.Add(v.name(p.A), p.A.String(), v.name(p.B), p.B.String(), string(p.Distance), verdict(p), rate(p), v.slowest(p), strings.Join(p.Reasons, " "))
-		}
+// Pairs returns what WritePairs writes.
+func (v *View) Pairs() string { return written(v.WritePairs) }
+
+// WritePairs writes a line for every pair with a GPU in it.
+func (v *View) WritePairs(w io.Writer) error {
+	out := bufio.NewWriterSize(w, 1<<16)
+	out.WriteString(v.headline() + "\n")
+	if len(v.gpus) > 0 && len(v.peers) > 1 {
+		out.WriteString("\n")
+		display.Align(out, nil, func(yield func([]string) bool) {
+			if !yield([]string{"GPU", "", "Peer", "", "Distance", "Verdict", "GB/s", "Slowest link", "Why"}) {
+				return
+			}
+			for p := range v.pairs {
+				if !yield([]string{v.name(p.A), address(p.A), v.name(p.B), address(p.B), string(p.Distance), verdict(p), rate(p), v.slowest(p), strings.Join(p.Reasons, " ")}) {
+					return
+				}
+			}
+		})
 	}
-	return paragraphs(v.headline(), t.String(), strings.Join(v.notes(), "\n"))
+	if notes := v.notes(); len(notes) > 0 {
+		out.WriteString("\n" + strings.Join(notes, "\n") + "\n")
+	}
+	return out.Flush()
+}
+
+func written(write func(io.Writer) error) string {
+	var text strings.Builder
+	write(&text) // which cannot fail
+	return text.String()
 }
 
 // paragraphs puts a blank line between the texts that are not empty.

@@ -15,16 +15,14 @@ import (
 	"github.com/peerlane/peerlane/p2p"
 )
 
-// A View holds what every presentation of a machine needs.
+// A View holds what every presentation of a machine needs. It keeps no pair: their
+// number grows with the square of the devices', so each is judged when it is shown.
 type View struct {
 	m *p2p.Machine
 	// peers holds the GPUs, then the drives, then the NICs.
 	peers, gpus []p2p.Device
 	labels      map[p2p.Address]string
-	// pairs holds each pair with a GPU in it once; see pair.
-	pairs       [][]p2p.Pair
 	index       map[p2p.Address]int
-	redirecting map[p2p.Address]bool
 }
 
 var kinds = []struct {
@@ -32,33 +30,43 @@ var kinds = []struct {
 	label, noun string
 }{{p2p.GPU, "GPU", "GPU"}, {p2p.NVMe, "SSD", "drive"}, {p2p.NIC, "NIC", "NIC"}}
 
-// New judges every pair of the machine that has a GPU in it.
+// New returns a view of the machine's pairs that have a GPU in them.
 func New(m *p2p.Machine) *View {
-	v := &View{m: m, gpus: m.Devices(p2p.GPU), labels: map[p2p.Address]string{}, index: map[p2p.Address]int{}, redirecting: map[p2p.Address]bool{}}
+	v := &View{m: m, gpus: m.Devices(p2p.GPU), labels: map[p2p.Address]string{}, index: map[p2p.Address]int{}}
 	for _, k := range kinds {
 		for i, d := range m.Devices(k.kind) {
 			v.labels[d.Address], v.index[d.Address] = k.label+strconv.Itoa(i), len(v.peers)
 			v.peers = append(v.peers, d)
 		}
 	}
-	for i, gpu := range v.gpus {
-		pairs := make([]p2p.Pair, 0, len(v.peers)-i-1)
-		for _, peer := range v.peers[i+1:] {
-			p := m.Pair(gpu.Address, peer.Address)
-			for _, bridge := range p.Redirecting {
-				v.redirecting[bridge] = true
-			}
-			pairs = append(pairs, p)
-		}
-		v.pairs = append(v.pairs, pairs)
-	}
 	return v
 }
 
-// pair returns the pair of a GPU and a different peer.
+// pairs yields each pair with a GPU in it once.
+func (v *View) pairs(yield func(p2p.Pair) bool) {
+	for i, gpu := range v.gpus {
+		for _, peer := range v.peers[i+1:] {
+			if !yield(v.m.Pair(gpu.Address, peer.Address)) {
+				return
+			}
+		}
+	}
+}
+
+// pair returns the pair of a GPU and a different peer, as pairs has it.
 func (v *View) pair(gpu, peer p2p.Address) p2p.Pair {
-	i, j := min(v.index[gpu], v.index[peer]), max(v.index[gpu], v.index[peer])
-	return v.pairs[i][j-i-1]
+	if v.index[peer] < v.index[gpu] {
+		gpu, peer = peer, gpu
+	}
+	return v.m.Pair(gpu, peer)
+}
+
+// address is empty for a device whose report gives none.
+func address(a p2p.Address) string {
+	if a.Named() {
+		return ""
+	}
+	return a.String()
 }
 
 // name returns a peer's label, or any other function's address.
@@ -96,6 +104,9 @@ func (v *View) headline() string {
 	}
 	if v.m.GPUDriver != "" {
 		line += "; NVIDIA driver " + display.Printable(v.m.GPUDriver)
+		if v.m.GPUDriverKind != "" {
+			line += " (" + display.Printable(string(v.m.GPUDriverKind)) + ")"
+		}
 	}
 	if v.m.Guest {
 		line += "; a guest's view"
@@ -116,6 +127,9 @@ func (v *View) notes() (notes []string) {
 	}
 	if len(v.m.RootWouldAdd) > 0 {
 		notes = append(notes, "Reading the machine as root would add: "+strings.Join(v.m.RootWouldAdd, ", ")+".")
+	}
+	if len(v.gpus) > 0 && v.gpus[0].Address.Named() {
+		notes = append(notes, "The matrix of nvidia-smi shows no drives, addresses or bridges. For verdicts, give with it what this writes: sudo lspci -nnvvv")
 	}
 	if len(v.gpus) == 0 {
 		notes = append(notes, "No GPU was found, so there are no pairs to judge.")
@@ -186,7 +200,7 @@ var shortNames = strings.NewReplacer(
 func model(d p2p.Device) string {
 	const room = 44
 	name := shortNames.Replace(d.Model)
-	if name == "" && d.Vendor != 0 {
+	if name == "" && d.Vendor != 0 && !d.Address.Named() {
 		name = fmt.Sprintf("%04x:%04x", d.Vendor, d.ID)
 	}
 	if d.Name != "" {

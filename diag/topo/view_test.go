@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -95,6 +96,39 @@ func TestNamesStayText(t *testing.T) {
 		t.Fatal(err)
 	}
 	wantLines(t, strings.Join(picture.Text, "\n"), shown, "ACS redirects at 0000:02:02.0")
+}
+
+// heapWatcher notes the largest live heap at every so many writes.
+type heapWatcher struct {
+	writes, size int
+	most         uint64
+}
+
+func (h *heapWatcher) Write(p []byte) (int, error) {
+	if h.writes%64 == 0 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		h.most = max(h.most, stats.HeapAlloc)
+	}
+	h.writes, h.size = h.writes+1, h.size+len(p)
+	return len(p), nil
+}
+
+func TestNoPairIsKept(t *testing.T) {
+	var devices []p2p.Device
+	for i := range uint32(300) {
+		devices = append(devices, p2p.Device{Address: p2p.Address{Domain: i, Bus: 1}, Kind: p2p.GPU})
+	}
+	var before heapWatcher
+	before.Write(nil)
+	v := New(p2p.NewMachine(p2p.Host{}, devices))
+	for form, write := range map[string]func(io.Writer) error{"pairs": v.WritePairs, "svg": v.WriteSVG, "json": v.WriteJSON} {
+		var out heapWatcher
+		if err := write(&out); err != nil || out.size < 8<<20 || out.most > before.most+4<<20 {
+			t.Errorf("%s: %v; wrote %d bytes, and the heap went from %d to %d", form, err, out.size, before.most, out.most)
+		}
+	}
 }
 
 // benchmark times all that topo --from does, for the tree and for JSON.
