@@ -4,7 +4,7 @@ PACKAGE_DIR ?= build
 PACKAGER ?= peerlane <peerlane@packages.invalid>
 
 # Less what a build by hand leaves in kmod/.
-MODULE_SOURCE = $(filter-out %.mod.c kmod/features.h,$(wildcard kmod/*.[ch])) kmod/Kbuild kmod/Makefile
+MODULE_SOURCE = $(filter-out %.mod.c kmod/features.h,$(wildcard kmod/*.[ch])) kmod/Kbuild kmod/Makefile kmod/trial-build
 MODULE_DIR = $(DESTDIR)$(PREFIX)/src/peerlane-$(PEERLANE_VERSION)
 SYSTEM_DIR = $(DESTDIR)$(PREFIX)/lib
 SHARE_DIR = $(DESTDIR)$(PREFIX)/share
