@@ -63,8 +63,23 @@ func listing(id, bar string) string {
 `, id, bar)
 }
 
-func TestReportsWithOneClue(t *testing.T) {
+// bugReport wraps a listing as nvidia-bug-report.sh does.
+func bugReport(kernel, parameters, driver, keys, listing string) string {
+	return strings.Join([]string{
+		"",
+		"Start of NVIDIA bug report log file.\n\nuname: Linux gpu7 " + kernel + " #1 SMP x86_64 GNU/Linux",
+		"*** /proc/cmdline\nroot=/dev/md0 " + parameters,
+		"*** /proc/driver/nvidia/version\nNVRM version: NVIDIA UNIX " + driver + "  Release Build",
+		"*** /proc/driver/nvidia/params\nResmanDebugLevel: 4294967295\nRegistryDwords: \"" + keys + "\"",
+		"/usr/bin/lspci -nnDvvvxxxx\n\n" + listing,
+		"End of NVIDIA bug report log file.\n",
+	}, "\n"+strings.Repeat("_", 44)+"\n\n")
+}
+
+func TestReportsAsPeopleSendThem(t *testing.T) {
 	const lowBAR = "20000000000 (64-bit, prefetchable) [size=64G]"
+	const open, closed = "Open Kernel Module for x86_64  580.95.05", "x86_64 Kernel Module  535.230.02"
+	low, high := listing("2335", lowBAR), listing("2335", "384000000000 (64-bit, prefetchable) [size=256G]")
 	tree := func(name string) string {
 		return `-[0000:40]-+-00.0  Advanced Micro Devices, Inc. [AMD] Genoa/Bergamo Root Complex
            +-01.1-[41]----00.0  NVIDIA Corporation ` + name + `
@@ -83,6 +98,11 @@ func TestReportsWithOneClue(t *testing.T) {
 		"a P100 by name":      {tree("GP100GL [Tesla P100 SXM2 16GB]"), "fail gpu-too-old"},
 		"a V100 by name":      {tree("GV100GL [Tesla V100 SXM2 32GB]"), "fail gpu-too-old"},
 		"GH200 by name":       {tree("GH100 [GH200 120GB / 480GB]"), "fail gpu-coherent"},
+
+		"old software":         {bugReport("5.4.0-200-generic", "ro", closed, "", low), "fail driver-closed kernel-old"},
+		"a high BAR":           {bugReport(ubuntu68, "ro", open, "", high), "fail bar-beyond-direct-map kernel-max-pfn"},
+		"a high BAR, mended":   {bugReport(ubuntu68, "ro nokaslr", open, "", high), "pass kernel-max-pfn"},
+		"the keys of NVIDIA's": {bugReport(ubuntu68, "ro", open, "RMForceStaticBar1=1;RmForceDisableIomapWC=1;", low), "fail bar-claimed kernel-max-pfn"},
 	} {
 		file := filepath.Join(t.TempDir(), "report")
 		if err := os.WriteFile(file, []byte(c.text), 0o644); err != nil {
