@@ -1,6 +1,6 @@
 #!/bin/bash
 # fetch.sh tools | rdma | kernel-6.1 | kernel-6.12 | kernel-7 | kernel-soak | linux-source |
-#          nv-p2p | cuda | nvcc | cufile | gds-tools | postgres | safetensors | python-lint
+#          nv-p2p | cuda | nvcc | cufile | gds-tools | postgres | safetensors | python | python-lint
 #
 # Prints the cache directory that holds the named item, downloading and unpacking it first if
 # need be. Nothing is installed and root is not needed. Checkouts share the cache.
@@ -198,6 +198,12 @@ fetch_gds_tools() {
 
 fetch_safetensors() { conda_env python=3.12 numpy=2 safetensors=0.8 'libblas=*=*netlib'; }
 
+# What the Python package is tested against, and what builds its wheel. The generic PyTorch does without MKL.
+fetch_python() {
+	conda_env python=3.12 pytorch-cpu=2.13 'pytorch=*=cpu_generic*' safetensors=0.8 transformers=5 numpy=2 \
+		pytest pip hatchling setuptools python-build
+}
+
 # Later versions find fault with more.
 fetch_python_lint() { conda_env python=3.12 ruff=0.16 'mypy>=1.20,<2.4'; }
 
@@ -214,7 +220,7 @@ fetch_postgres() {
 
 if [ ! -e "$dir/.complete" ]; then
 	case $item in
-	tools | rdma | linux-source | nv-p2p | cuda | nvcc | cufile | gds-tools | postgres | safetensors | python-lint) fetch=("fetch_${item/-/_}") ;;
+	tools | rdma | linux-source | nv-p2p | cuda | nvcc | cufile | gds-tools | postgres | safetensors | python | python-lint) fetch=("fetch_${item/-/_}") ;;
 	kernel-6.1 | kernel-6.12) fetch=(fetch_kernel "${item#kernel-}") ;;
 	kernel-7) fetch=(fetch_backport) ;;
 	*) die "unknown item $item" ;;
