@@ -1,0 +1,69 @@
+"""Saving and loading a torch.nn.Module, whose weights may be tied."""
+
+from collections.abc import Container, Mapping
+
+import torch
+
+from .._file import Path
+from ._load import UNBOUNDED, Device, aim, read, to_device, want_of
+from ._model import Source, open_model
+from ._save import extent, save_file, sharing
+
+
+def save_model(model: torch.nn.Module, filename: Path, metadata: Mapping[str, str] | None = None, force_contiguous: bool = True) -> None:
+    """Saves one tensor of each tied group, and notes in the metadata which it is."""
+    state = model.state_dict()
+    dropped = _stand_ins(state, state)
+    kept = {name: tensor.contiguous() if force_contiguous else tensor for name, tensor in state.items() if name not in dropped}
+    save_file(kept, filename, {**dropped, **(metadata or {})} if dropped else metadata)
+
+
+def load_model(
+    model: torch.nn.Module,
+    filename: Source,
+    strict: bool = True,
+    device: Device = "cpu",
+    *,
+    progress: bool | None = None,
+    backend: str | None = None,
+) -> tuple[set[str], list[str]]:
+    """Loads straight into a module's own tensors, and returns the missing and the unexpected names.
+
+    Only tensors that have no such place go to `device` first, for the module's hooks to deal with.
+    """
+    state = model.state_dict()
+    plain = {name: tensor for name, tensor in state.items() if type(tensor) is torch.Tensor and not tensor.is_meta}
+    with open_model(filename) as holders:
+        dropped = _stand_ins(plain, holders)
+        found, wants = {}, []
+        for name, shard in holders.items():
+            want = want_of(shard, shard.entries[name])
+            if name in plain and name not in dropped and plain[name].shape == want.shape:
+                want, found[name] = aim(want, plain[name]), plain[name]
+            wants.append(want)
+        for loaded in read(filename, wants, to_device(device), UNBOUNDED, progress):
+            found.update(loaded)
+    # This runs the hooks and reports wrong shapes. Copying a tensor onto itself costs nothing.
+    outcome = model.load_state_dict(found, strict=False)
+    missing = set(outcome.missing_keys) - set(dropped)
+    unexpected = [*outcome.unexpected_keys, *(name for name in dropped if name in found)]
+    if strict and (missing or unexpected):
+        raise RuntimeError(f"{filename} does not fit {type(model).__name__}: missing {sorted(missing)}, unexpected {sorted(unexpected)}")
+    return missing, unexpected
+
+
+def _stand_ins(state: Mapping[str, torch.Tensor], preferred: Container[str]) -> dict[str, str]:
+    """Maps each tensor that need not be in a file to the one that holds all of its memory."""
+    dropped: dict[str, str] = {}
+    for group in sharing(state):
+        whole = [name for name in group if _fills_storage(state[name])]
+        if not whole:
+            raise RuntimeError(f"the tensors {group} share memory, and none of them holds all of it")
+        kept = min(whole, key=lambda name: name not in preferred)
+        dropped.update((name, kept) for name in group if name != kept)
+    return dropped
+
+
+def _fills_storage(tensor: torch.Tensor) -> bool:
+    storage = tensor.untyped_storage()
+    return tensor.nbytes == storage.nbytes() and extent(tensor) == (storage.data_ptr(), storage.data_ptr() + storage.nbytes())
