@@ -24,6 +24,10 @@ class Place(NamedTuple):
     buffer: int = 0
 
 
+# PyTorch's ordinary host memory.
+HOST = Place("cpu")
+
+
 class Memory(NamedTuple):
     address: int
     size: int
@@ -64,7 +68,7 @@ def describe(source: Any, stream: int = 0) -> Memory:
 def place_of_device(device: Any) -> Place:
     """The place of what PyTorch allocates on a device now."""
     if device.type == "cpu":
-        return Place("cpu")
+        return HOST
     if device.type != "cuda":
         raise ValueError(f"a tensor on {device} is in neither host memory nor a CUDA device's")
     return Place(str(device), stream_handle(sys.modules["torch"].cuda.current_stream(device)))

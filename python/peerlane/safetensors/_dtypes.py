@@ -30,14 +30,14 @@ _TO_TORCH: dict[str, torch.dtype] = {ours: getattr(torch, theirs) for ours, thei
 _FROM_TORCH = {dtype: name for name, dtype in _TO_TORCH.items()}
 
 
-def to_torch(path: str, entry: Entry) -> tuple[torch.dtype, tuple[int, ...]]:
-    dtype, shape = _TO_TORCH.get(entry.dtype), entry.shape
+def to_torch(path: str, name: str, entry: Entry) -> tuple[torch.dtype, tuple[int, ...]]:
+    dtype, shape = _TO_TORCH.get(entry[0]), entry[1]
     if dtype is None:
-        raise SafetensorError(f"{path}: tensor {entry.name!r} is {entry.dtype}, which this PyTorch does not have")
+        raise SafetensorError(f"{path}: tensor {name!r} is {entry[0]}, which this PyTorch does not have")
     # The format counts 4-bit numbers, and PyTorch pairs of them.
-    if entry.dtype == "F4":
+    if entry[0] == "F4":
         if shape[-1] % 2:
-            raise SafetensorError(f"{path}: tensor {entry.name!r} is F4 with an odd last dimension, which PyTorch cannot hold")
+            raise SafetensorError(f"{path}: tensor {name!r} is F4 with an odd last dimension, which PyTorch cannot hold")
         shape = (*shape[:-1], shape[-1] // 2)
     return dtype, shape
 

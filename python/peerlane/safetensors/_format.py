@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 MAX_HEADER = 100_000_000
@@ -24,18 +23,15 @@ class SafetensorError(ValueError):
     """A file or an index is not valid, or lacks a tensor. The message names the file and the cause."""
 
 
-class Entry(NamedTuple):
-    name: str
-    dtype: str
-    shape: tuple[int, ...]
-    # From the start of the file.
-    begin: int
-    end: int
+# A dtype, a shape, and offsets in the data. A plain tuple, because the garbage collector soon forgets those: with
+# objects, the header of a large model would set off a full collection, which takes longer than parsing it.
+Entry = tuple[str, tuple[int, ...], int, int]
 
 
 class Header(NamedTuple):
     entries: dict[str, Entry]  # in the file's order
     metadata: dict[str, str] | None
+    data_at: int
 
 
 def parse(path: str, size: int, read: Callable[[int, int], bytes]) -> Header:
@@ -64,7 +60,7 @@ def _parse(size: int, read: Callable[[int, int], bytes]) -> Header:
     if 8 + length > size:
         raise SafetensorError(f"the file is cut off: it has {size} bytes, and its header alone needs {8 + length}")
     try:
-        table = json.loads(read(length, 8).decode())
+        table = json.loads(read(length, 8).decode(), object_hook=_as_entry)
     except (ValueError, RecursionError) as error:
         raise SafetensorError(f"its header is not JSON in UTF-8: {error}") from None
     if not isinstance(table, dict):
@@ -72,44 +68,53 @@ def _parse(size: int, read: Callable[[int, int], bytes]) -> Header:
     metadata = table.pop(METADATA, None)
     if metadata is not None and not _is_metadata(metadata):
         raise SafetensorError(f"its {METADATA} does not map strings to strings")
-    entries = [_entry(name, fields, 8 + length) for name, fields in table.items()]
-    entries.sort(key=attrgetter("begin", "end"))
-    _check_tiling(entries, 8 + length, size)
-    return Header({entry.name: entry for entry in entries}, metadata)
+    for name, entry in table.items():
+        _check_entry(name, entry)
+    entries = {name: table[name] for name in sorted(table, key=lambda name: table[name][2] + table[name][3])}
+    _check_tiling(entries, size - 8 - length)
+    return Header(entries, metadata, 8 + length)
 
 
 def _is_metadata(metadata: object) -> bool:
     return isinstance(metadata, Mapping) and all(isinstance(text, str) for pair in metadata.items() for text in pair)
 
 
-def _entry(name: str, fields: Any, base: int) -> Entry:
-    try:
-        dtype, shape, (begin, end) = fields["dtype"], fields["shape"], fields["data_offsets"]
-        bits = BITS.get(dtype)
-    except (KeyError, TypeError, ValueError):
-        raise SafetensorError(f"tensor {name!r} lacks a dtype, a shape or two data_offsets") from None
+def _as_entry(fields: dict[str, Any]) -> object:
+    dtype, shape, offsets = fields.get("dtype"), fields.get("shape"), fields.get("data_offsets")
+    if type(dtype) is str and type(shape) is list and type(offsets) is list and len(offsets) == 2:
+        return dtype, tuple(shape), offsets[0], offsets[1]
+    return fields
+
+
+def _check_entry(name: str, entry: object) -> None:
+    if type(entry) is not tuple:
+        raise SafetensorError(f"tensor {name!r} lacks a dtype, a shape or two data_offsets")
+    dtype, shape, begin, end = entry
+    bits = BITS.get(dtype)
     if bits is None:
         raise SafetensorError(f"tensor {name!r} has the unknown dtype {dtype!r}")
-    if type(begin) is not int or type(end) is not int or not 0 <= begin <= end:
-        raise SafetensorError(f"tensor {name!r} has the impossible data_offsets {[begin, end]}")
-    for size in shape if type(shape) is list else [None]:
+    if type(begin) is not int or type(end) is not int or not 0 <= begin <= end < 1 << 63:
+        raise SafetensorError(f"tensor {name!r} has the impossible data_offsets {str([begin, end])[:200]}")
+    for size in shape:
         if type(size) is not int or not 0 <= size < 1 << 63 or (bits := bits * size) >> 66:
-            raise SafetensorError(f"tensor {name!r} has the impossible shape {str(shape)[:200]}")
+            raise SafetensorError(f"tensor {name!r} has the impossible shape {str(list(shape))[:200]}")
     if bits != 8 * (end - begin):
-        raise SafetensorError(f"tensor {name!r} has {end - begin} bytes, but {dtype} of shape {str(shape)[:200]} takes {bits / 8:.17g}")
-    return Entry(name, dtype, tuple(shape), base + begin, base + end)
+        raise SafetensorError(f"tensor {name!r} has {end - begin} bytes, but {dtype} of shape {str(list(shape))[:200]} takes {bits / 8:.17g}")
 
 
-def _check_tiling(entries: list[Entry], at: int, size: int) -> None:
-    before = ""
-    for name, _, _, begin, end in entries:
+def _check_tiling(entries: dict[str, Entry], size: int) -> None:
+    """The entries are in the order of their middles, so an empty tensor lies between its neighbours."""
+    before, at, gap = "", 0, None
+    for name, (_, _, begin, end) in entries.items():
         if begin < at:
             raise SafetensorError(f"tensors {before!r} and {name!r} overlap")
-        if begin > at:
-            raise SafetensorError(f"the {begin - at} bytes before tensor {name!r} belong to no tensor")
+        if begin > at and not gap:
+            gap = f"the {begin - at} bytes before tensor {name!r} belong to no tensor"
         before, at = name, end
+    if gap:
+        raise SafetensorError(gap)
     if at > size:
-        raise SafetensorError(f"the file is cut off: it has {size} bytes, and its tensors need {at}")
+        raise SafetensorError(f"the file is cut off: its tensors need {at} bytes, and it has {size} of them")
     if at < size:
         raise SafetensorError(f"the last {size - at} bytes belong to no tensor")
 

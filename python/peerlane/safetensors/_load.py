@@ -2,30 +2,22 @@
 
 import ctypes
 import heapq
-import math
+import itertools
 import os
 import sys
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing, nullcontext
-from typing import Any
 
 import torch
 
-from .._memory import require_memory
 from ._dtypes import to_torch
-from ._format import Entry, SafetensorError, parse
+from ._format import parse
 from ._model import Source, open_model
-from ._pipeline import STEP, Loaded, Pipeline, Want
+from ._pipeline import UNBOUNDED, Device, Loaded, Pipeline, to_device
 from ._progress import Bar
-from ._selection import select
+from ._selection import MAX_BYTES
 from ._shard import Shard
-
-Device = str | int | torch.device
-# What to read of each tensor, by its name, or by its name and shape. None, or no entry, is all of it.
-Slices = Mapping[str, Any] | Callable[[str, tuple[int, ...]], Any] | None
-
-# For tensors that are all kept, only the steps in flight are bounded.
-UNBOUNDED = 1 << 62
+from ._want import Share, Slices, Want, aim, choose, shares_of
 
 
 def load_file(
@@ -41,10 +33,9 @@ def load_file(
 
     `names` chooses tensors, and `slices` parts of them; the rest is not read. `backend` is taken and ignored.
     """
+    tensors: dict[str, torch.Tensor] = {}
     with open_model(filename) as holders:
-        wants = _wants(filename, holders, names, slices)
-        tensors: dict[str, Any] = dict.fromkeys(want.name for want in wants)
-        for loaded in read(filename, wants, to_device(device), UNBOUNDED, progress):
+        for loaded in read(filename, choose(filename, holders, names, slices), to_device(device), UNBOUNDED, progress):
             tensors.update(loaded)
     return tensors
 
@@ -55,8 +46,8 @@ def load_into(tensors: Mapping[str, torch.Tensor], filename: Source, *, slices: 
     One of another dtype, or that is not contiguous, is filled as by `copy_`, a few MiB at a time.
     """
     with open_model(filename) as holders:
-        wants = [aim(want, tensors[want.name]) for want in _wants(filename, holders, tensors, slices)]
-        for _ in read(filename, wants, torch.device("cpu"), UNBOUNDED, progress):
+        wants = [aim(want, tensors[want.name]) for share in choose(filename, holders, tensors, slices) for want in share.wants]
+        for _ in read(filename, shares_of(wants), torch.device("cpu"), UNBOUNDED, progress):
             pass
 
 
@@ -78,7 +69,7 @@ def iter_tensors(
         read_ahead = (256 if device.type == "cuda" else 32) << 20
     # The caller may change streams between tensors, and the pipeline must not.
     home = torch.cuda.current_stream(device) if device.type == "cuda" else None
-    with open_model(filename) as holders, closing(read(filename, _wants(filename, holders, names, slices), device, read_ahead, progress)) as steps:
+    with open_model(filename) as holders, closing(read(filename, choose(filename, holders, names, slices), device, read_ahead, progress)) as steps:
         while True:
             with nullcontext() if home is None else torch.cuda.stream(home):
                 loaded = next(steps, None)
@@ -94,10 +85,11 @@ def iter_tensors(
 def load(data: bytes) -> dict[str, torch.Tensor]:
     """Loads from the bytes of a file, into host memory."""
     tensors = {}
-    for name, entry in parse("the data", len(data), lambda length, offset: bytes(data[offset : offset + length])).entries.items():
-        dtype, shape = to_torch("the data", entry)
+    header = parse("the data", len(data), lambda length, offset: bytes(data[offset : offset + length]))
+    for name, entry in header.entries.items():
+        dtype, shape = to_torch("the data", name, entry)
         tensors[name] = tensor = torch.empty(shape, dtype=dtype, device="cpu")
-        bytes_of(tensor)[:] = memoryview(data)[entry.begin : entry.end]
+        bytes_of(tensor)[:] = memoryview(data)[header.data_at + entry[2] : header.data_at + entry[3]]
     return tensors
 
 
@@ -106,99 +98,28 @@ def bytes_of(tensor: torch.Tensor) -> memoryview:
     return memoryview((ctypes.c_char * tensor.nbytes).from_address(tensor.data_ptr())).cast("B")
 
 
-def to_device(device: Device) -> torch.device:
-    """Settles which GPU "cuda" means."""
-    device = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
-    return torch.device("cuda", torch.cuda.current_device()) if device.type == "cuda" and device.index is None else device
-
-
-def want_of(shard: Shard, entry: Entry, index: Any = ...) -> Want:
-    dtype, shape = to_torch(shard.path, entry)
-    if index is ...:
-        return Want(entry.name, shard, entry.begin, entry.end - entry.begin, dtype, shape)
-    offset, _, shape, strides = select(entry.begin, dtype, shape, index)
-    return Want(entry.name, shard, offset, math.prod(shape) * dtype.itemsize, dtype, shape, strides)
-
-
-def aim(want: Want, target: torch.Tensor) -> Want:
-    """Sends a tensor into one that exists."""
-    try:
-        require_memory(target)
-        if target.shape != want.shape:
-            raise ValueError(f"its shape is {list(target.shape)}, and {want.shard.path} gives {list(want.shape)}")
-    except ValueError as error:
-        raise ValueError(f"cannot load into tensor {want.name!r}: {error}") from None
-    strides = want.strides or tuple(math.prod(want.shape[i + 1 :]) for i in range(len(want.shape)))
-    return want._replace(strides=strides, target=target.detach())
-
-
-def _wants(source: Source, holders: dict[str, Shard], names: Iterable[str] | None, slices: Slices) -> list[Want]:
-    if isinstance(names, str):
-        raise TypeError("names is a list of names, not one")
-    if names is not None:
-        chosen = set(names)
-        _require_names(source, chosen, holders)
-        holders, everything = {name: shard for name, shard in holders.items() if name in chosen}, holders
-    else:
-        everything = holders
-    if slices is None:
-        return [want_of(shard, shard.entries[name]) for name, shard in holders.items()]
-    if isinstance(slices, Mapping):
-        _require_names(source, slices, everything)
-    wants = []
-    for name, shard in holders.items():
-        entry = shard.entries[name]
-        index = slices.get(name) if isinstance(slices, Mapping) else slices(name, to_torch(shard.path, entry)[1])
-        try:
-            wants.append(want_of(shard, entry, ... if index is None else index))
-        except IndexError as error:
-            raise IndexError(f"{shard.path}: tensor {name!r}: {error}") from None
-    return wants
-
-
-def _require_names(source: Source, names: Iterable[str], holders: dict[str, Shard]) -> None:
-    if missing := sorted(name for name in names if name not in holders):
-        more = f", nor {len(missing) - 1} more that were asked for" if len(missing) > 1 else ""
-        raise SafetensorError(f"{source}: there is no tensor {missing[0]!r}{more}")
-
-
-def read(source: Source, wants: list[Want], device: torch.device, read_ahead: int, progress: bool | None) -> Generator[Loaded, None, None]:
+def read(source: Source, shares: list[Share], device: torch.device, read_ahead: int, progress: bool | None) -> Generator[Loaded, None, None]:
     """Reads from files that are not needed afterwards."""
-    wants = list(_across_drives(_once_each(wants)))
     if progress is None:
-        one_file = isinstance(source, (str, os.PathLike)) and any(want.shard.path == os.fspath(source) for want in wants[:1])
+        one_file = isinstance(source, (str, os.PathLike)) and all(share.shard.path == os.fspath(source) for share in shares)
         progress = not one_file and sys.stderr is not None and sys.stderr.isatty()
-    for want in wants:
-        if want.target is not None:
-            # So that autograd notices if it had saved the old values.
-            torch.autograd.graph.increment_version(want.target)
-    with closing(Bar(sum(want.size for want in wants))) if progress else nullcontext() as bar:
-        yield from Pipeline(device, read_ahead, bar.advance if bar else None).load(wants, {want.shard: want for want in wants})
+    with closing(Bar(sum(share.size for share in shares))) if progress else nullcontext() as bar:
+        yield from Pipeline(device, read_ahead, bar.advance if bar else None).load(_across_drives(shares))
 
 
-def _once_each(wants: list[Want]) -> list[Want]:
-    """Two reads into tied weights would race, and could leave a mixture. The later one wins."""
-    by_memory: dict[object, Want] = {}
-    for want in wants:
-        target = want.target
-        key = want.name if target is None else (target.device, target.data_ptr(), target.dtype, target.shape, target.stride())
-        by_memory.pop(key, None)
-        by_memory[key] = want
-    return list(by_memory.values())
+def _across_drives(shares: list[Share]) -> Iterable[Want | Shard]:
+    """Takes turns among file systems, a step at a time, so that all are busy. Each file follows its last tensor."""
+    volumes: dict[int, list[Iterable[Want | Shard]]] = {}
+    for share in shares:
+        volumes.setdefault(share.shard.volume, []).extend((share.wants, [share.shard]))
+    queues = [itertools.chain(*lists) for lists in volumes.values()]
+    if len(queues) == 1:
+        return queues[0]
+    return (want for _, want in heapq.merge(*map(_with_turns, queues), key=lambda pair: pair[0]))
 
 
-def _across_drives(wants: list[Want]) -> Iterable[Want]:
-    """Takes turns among file systems, a step at a time, so that all are busy."""
-    volumes: dict[int, list[Want]] = {}
-    for want in wants:
-        volumes.setdefault(want.shard.volume, []).append(want)
-    if len(volumes) < 2:
-        return wants
-    return (want for _, want in heapq.merge(*map(_with_turns, volumes.values()), key=lambda pair: pair[0]))
-
-
-def _with_turns(wants: list[Want]) -> Iterator[tuple[int, Want]]:
+def _with_turns(wants: Iterable[Want | Shard]) -> Iterator[tuple[int, Want | Shard]]:
     before = 0
     for want in wants:
-        yield before // STEP, want
-        before += want.size
+        yield before // MAX_BYTES, want
+        before += want.size if isinstance(want, Want) else 0

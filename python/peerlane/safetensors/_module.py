@@ -5,9 +5,11 @@ from collections.abc import Container, Mapping
 import torch
 
 from .._file import Path
-from ._load import UNBOUNDED, Device, aim, read, to_device, want_of
+from ._load import read
 from ._model import Source, open_model
+from ._pipeline import UNBOUNDED, Device, to_device
 from ._save import extent, save_file, sharing
+from ._want import aim, shares_of, want_of
 
 
 def save_model(model: torch.nn.Module, filename: Path, metadata: Mapping[str, str] | None = None, force_contiguous: bool = True) -> None:
@@ -37,11 +39,11 @@ def load_model(
         dropped = _stand_ins(plain, holders)
         found, wants = {}, []
         for name, shard in holders.items():
-            want = want_of(shard, shard.entries[name])
+            want = want_of(shard, name)
             if name in plain and name not in dropped and plain[name].shape == want.shape:
                 want, found[name] = aim(want, plain[name]), plain[name]
             wants.append(want)
-        for loaded in read(filename, wants, to_device(device), UNBOUNDED, progress):
+        for loaded in read(filename, shares_of(wants), to_device(device), UNBOUNDED, progress):
             found.update(loaded)
     # This runs the hooks and reports wrong shapes. Copying a tensor onto itself costs nothing.
     outcome = model.load_state_dict(found, strict=False)

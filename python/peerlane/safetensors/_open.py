@@ -1,16 +1,17 @@
 """safe_open: a tensor or a slice at a time."""
 
 import os
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 
 from .._file import Path
-from ._format import Entry, SafetensorError
-from ._load import UNBOUNDED, Device, to_device, want_of
-from ._pipeline import Pipeline, Want
+from ._format import SafetensorError
+from ._pipeline import UNBOUNDED, Device, Pipeline, to_device
 from ._selection import is_basic
 from ._shard import Shard
+from ._want import Want, want_of
 
 
 class safe_open:
@@ -47,33 +48,34 @@ class safe_open:
         return None if self._shard.metadata is None else dict(self._shard.metadata)
 
     def get_tensor(self, name: str) -> torch.Tensor:
-        return self.get_slice(name)[...]
+        return _read([want_of(self._shard, name)], self._device)[name]
 
     def get_tensors(self) -> dict[str, torch.Tensor]:
-        return _read([want_of(self._shard, entry) for entry in self._shard.entries.values()], self._device)
+        return _read((want_of(self._shard, name) for name in self._shard.entries), self._device)
 
     def get_slice(self, name: str) -> "Slice":
-        return Slice(self._shard, self._shard.entry(name), self._device)
+        return Slice(self._shard, name, self._device)
 
 
 class Slice:
     """A tensor that is still in its file, which it keeps open. Indexing it reads what the index selects."""
 
-    def __init__(self, shard: Shard, entry: Entry, device: Device) -> None:
-        self._shard, self._entry, self._device = shard, entry, device
+    def __init__(self, shard: Shard, name: str, device: Device) -> None:
+        self._shard, self._name, self._device = shard, name, device
+        self._dtype, self._shape, _, _ = shard.entry(name)
 
     def get_shape(self) -> list[int]:
-        return list(self._entry.shape)
+        return list(self._shape)
 
     def get_dtype(self) -> str:
-        return self._entry.dtype
+        return self._dtype
 
     def __getitem__(self, index: Any) -> torch.Tensor:
         """An index with lists, tensors or booleans reads the whole tensor first."""
         if not is_basic(index):
             return self[...][index]
-        return _read([want_of(self._shard, self._entry, index)], self._device)[self._entry.name]
+        return _read([want_of(self._shard, self._name, index)], self._device)[self._name]
 
 
-def _read(wants: list[Want], device: Device) -> dict[str, torch.Tensor]:
+def _read(wants: Iterable[Want], device: Device) -> dict[str, torch.Tensor]:
     return {name: tensor for loaded in Pipeline(to_device(device), UNBOUNDED).load(wants) for name, tensor in loaded}

@@ -9,37 +9,32 @@ Three things keep PyTorch's caching allocator and a drive out of each other's wa
 """
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 
 import torch
 
 from .._batch import Batch, Transfer, run
 from .._job import Job
 from .._library import OP_READ
-from .._memory import Place, place_of_device, place_of_tensor
-from ._selection import MAX_RANGES, MAX_SCRATCH, Part, Selection, parts
+from .._memory import HOST, Place, place_of_device, place_of_tensor
+from ._pages import POPULATE_FROM, populate
+from ._selection import MAX_BYTES, MAX_RANGES, MAX_SCRATCH, Part, Selection, parts
 from ._shard import Shard
+from ._want import Want
 
-STEP = 32 << 20
+# The read-ahead for tensors that are all kept. The steps in flight are still bounded.
+UNBOUNDED = 1 << 62
 _MAX_STEPS = 32
 _MAX_SCRATCH_IN_FLIGHT = 4 * MAX_SCRATCH
 
+Device = str | int | torch.device
 Loaded = deque[tuple[str, torch.Tensor]]
 
 
-class Want(NamedTuple):
-    """A tensor to be read: `size` bytes of a dtype and a shape."""
-
-    name: str
-    shard: Shard
-    offset: int
-    size: int
-    dtype: torch.dtype
-    shape: tuple[int, ...]
-    # Its strides in the file; None if it lies there in one piece and goes to a new tensor.
-    strides: tuple[int, ...] | None = None
-    target: torch.Tensor | None = None
+def to_device(device: Device) -> torch.device:
+    """Settles which GPU "cuda" means."""
+    device = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
+    return torch.device("cuda", torch.cuda.current_device()) if device.type == "cuda" and device.index is None else device
 
 
 class _Step:
@@ -50,37 +45,51 @@ class _Step:
         self.file = shard.file()._use()
         self.transfer: Transfer | None = None
         self.bytes = self.ranges = self.scratch = 0
+        self.to_populate: list[tuple[int, int]] = []
         self.copies: list[tuple[Part, torch.Tensor]] = []
         # The tensors that are whole after it, and their size.
         self.loaded: Loaded = deque()
         self.size = 0
+
+    def add(self, place: Place, offsets: Sequence[int], length: int, memory: torch.Tensor) -> None:
+        address, size = memory.data_ptr(), length * len(offsets)
+        self.job.add(place, [(self.file, offset, address + i * length, length) for i, offset in enumerate(offsets)], memory)
+        self.ranges += len(offsets)
+        if size >= POPULATE_FROM and place is HOST:
+            self.to_populate.append((address, size))
+
+    def prepared(self) -> Job:
+        populate(self.to_populate)
+        return self.job
 
 
 class Pipeline:
     def __init__(self, device: torch.device, read_ahead: int, advance: Callable[[int], None] | None = None) -> None:
         """New tensors go on `device`. Those that have not been handed out take at most `read_ahead` bytes, or are one."""
         self._device, self._read_ahead, self._advance = device, read_ahead, advance
-        self._step_bytes = min(STEP, read_ahead // 4)
+        self._step_bytes = min(MAX_BYTES, read_ahead // 4)
         self._batch: Batch | None = None
         self._filling: _Step | None = None
         self._flying: deque[_Step] = deque()
         self._ahead = self._scratch = 0
 
-    def load(self, wants: Iterable[Want], last: dict[Shard, Want] | None = None) -> Generator[Loaded, None, None]:
-        """Yields the tensors in order, some at a time. It closes each file of `last` after that tensor."""
+    def load(self, wants: Iterable[Want | Shard]) -> Generator[Loaded, None, None]:
+        """Yields the tensors in order, some at a time. A file among the wants is no longer needed, and is closed."""
         place = place_of_device(self._device) if self._device.type in ("cpu", "cuda") else None
         try:
             for want in wants:
+                if isinstance(want, Shard):
+                    self._submit()
+                    want.close()
+                    continue
                 while self._ahead and self._ahead + want.size > self._read_ahead:
                     yield self._finish()
-                if want.strides is None and place:
+                if want.strides is None and place and 0 < want.size <= MAX_BYTES:
                     self._add_whole(want, place)
                 else:
                     yield from self._add_parts(want)
-                if last and last[want.shard] is want and (self._flying or len(last) > 1):
-                    self._submit()
-                    want.shard.close()
-                yield from self._make_room()
+                while self._crowded():
+                    yield self._finish()
             while self._flying or self._filling:
                 yield self._finish()
         finally:
@@ -89,28 +98,24 @@ class Pipeline:
 
     def _add_whole(self, want: Want, place: Place) -> None:
         step, tensor = self._step(want.shard), torch.empty(want.shape, dtype=want.dtype, device=self._device)
-        if want.size:
-            step.job.add(place, [(step.file, want.offset, tensor.data_ptr(), want.size)], tensor)
+        step.add(place, (want.offset,), want.size, tensor)
         step.bytes += want.size
-        step.ranges += 1
         self._complete(step, want, tensor)
 
     def _add_parts(self, want: Want) -> Iterator[Loaded]:
         tensor = torch.empty(want.shape, dtype=want.dtype, device=self._device) if want.target is None else want.target
         strides = tensor.stride() if want.strides is None else want.strides
         for part in parts(Selection(want.offset, want.dtype, want.shape, strides), tensor) if want.size else ():
-            yield from self._make_room()
+            while self._crowded():
+                yield self._finish()
             step, size, memory = self._step(want.shard), part.length * len(part.offsets), part.target
             if part.strides is not None:
                 memory = torch.empty(size, dtype=torch.uint8, device=memory.device if memory.is_cuda else "cpu")
                 step.copies.append((part, memory))
                 step.scratch += size
                 self._scratch += size
-            address = memory.data_ptr()
-            ranges = [(step.file, offset, address + i * part.length, part.length) for i, offset in enumerate(part.offsets)]
-            step.job.add(place_of_tensor(memory), ranges, memory)
+            step.add(place_of_tensor(memory), part.offsets, part.length, memory)
             step.bytes += part.target.numel() * want.dtype.itemsize
-            step.ranges += len(ranges)
         self._complete(self._step(want.shard), want, tensor)
 
     def _complete(self, step: _Step, want: Want, tensor: torch.Tensor) -> None:
@@ -124,17 +129,17 @@ class Pipeline:
             self._filling = _Step(shard)
         return self._filling
 
-    def _make_room(self) -> Iterator[Loaded]:
+    def _crowded(self) -> bool:
+        """Submits a step that is full, and says whether one must end before more is added."""
         step = self._filling
         if step and (step.bytes >= self._step_bytes or step.ranges >= MAX_RANGES or step.scratch >= MAX_SCRATCH):
             self._submit()
-        while len(self._flying) >= _MAX_STEPS or self._scratch >= _MAX_SCRATCH_IN_FLIGHT:
-            yield self._finish()
+        return len(self._flying) >= _MAX_STEPS or self._scratch >= _MAX_SCRATCH_IN_FLIGHT
 
     def _submit(self) -> None:
         if step := self._filling:
             self._batch = self._batch or Batch()
-            step.transfer = self._batch._submit(step.job)
+            step.transfer = self._batch._submit(step.prepared())
             self._flying.append(step)
             self._filling = None
 
@@ -146,7 +151,7 @@ class Pipeline:
             assert self._filling
             step, self._filling = self._filling, None
         try:
-            step.transfer.result() if step.transfer else run(step.job)
+            step.transfer.result() if step.transfer else run(step.prepared())
         except EOFError:
             raise EOFError(f"{step.shard.path}: the file has been cut off since it was opened") from None
         except OSError as error:

@@ -9,7 +9,8 @@ import torch
 
 # A narrower gap is read and dropped: storage could hardly skip it, and each range costs a request.
 _LEAST_GAP = 4096
-# The most that one part passes through a scratch tensor, and the most ranges that it has.
+# The most that one part reads in place, or through a scratch tensor, and the most ranges that it has.
+MAX_BYTES = 32 << 20
 MAX_SCRATCH = 4 << 20
 MAX_RANGES = 512
 
@@ -86,7 +87,7 @@ def parts(selection: Selection, target: torch.Tensor) -> Iterator[Part]:
     count = math.prod(shape[:inner])
     in_place = span == math.prod(shape[inner:]) and reachable(target, dtype)
 
-    if count > MAX_RANGES or not in_place and count * span * item > MAX_SCRATCH:
+    if count > MAX_RANGES or count * span * item > (MAX_BYTES if in_place else MAX_SCRATCH):
         cut = next(i for i, size in enumerate(shape) if size > 1)
         half = shape[cut] // 2
         for start, size in (0, half), (half, shape[cut] - half):

@@ -24,7 +24,8 @@ class Shard:
             # Reading ahead would fetch tensors that nobody wants, or that a direct read fetches again.
             os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_RANDOM)
             self.volume = status.st_dev
-            self.entries, self.metadata = parse(path, status.st_size, lambda length, offset: os.pread(descriptor, length, offset))
+            header = parse(path, status.st_size, lambda length, offset: os.pread(descriptor, length, offset))
+            self.entries, self.metadata, self.data_at = header
         except BaseException:
             self._plain.close()
             raise
