@@ -12,8 +12,9 @@ import (
 )
 
 const (
-	uring = "--ioengine=io_uring --fixedbufs --registerfiles"
-	// trials is how often each of fio's settings is tried before the rounds.
+	uring     = "--ioengine=io_uring --fixedbufs --registerfiles"
+	hugePages = "GLIBC_TUNABLES=glibc.malloc.hugetlb=1"
+	// trials is how often each of a peer's settings is tried before the rounds.
 	trials = 2
 )
 
@@ -44,10 +45,10 @@ func (c *contest) fio(l load) reader {
 		if l.depth == 1 {
 			books = "--disable_bw_measurement=1 --clat_percentiles=0"
 		}
-		return c.runFio(path, fmt.Sprintf("%s %s --readonly --direct=1 --norandommap --rw=%s --bs=%d --iodepth=%d --time_based --runtime=%dms",
+		return c.runFio(path, fmt.Sprintf("%s %s --readonly --direct=1 --norandommap --file_service_type=sequential --rw=%s --bs=%d --iodepth=%d --time_based --runtime=%dms",
 			settings, books, map[bool]string{false: "read", true: "randread"}[l.random], l.block, l.depth, max(duration.Milliseconds(), 1)))
 	}
-	best := c.fastest(l.String(), readSettings(l.depth), func(settings string) (figures, error) { return run(settings, c.duration/3) })
+	best := c.fastest("fio", l.String(), readSettings(l.depth), func(settings string) (figures, error) { return run(settings, c.duration/3) })
 	return func(duration time.Duration) (figures, error) {
 		settings, err := best()
 		if err != nil {
@@ -58,7 +59,7 @@ func (c *contest) fio(l load) reader {
 }
 
 // fastest tries the settings in turn, on first use. Those that the machine refuses drop out.
-func (c *contest) fastest(work string, settings []string, run func(string) (figures, error)) func() (string, error) {
+func (c *contest) fastest(peer, work string, settings []string, run func(string) (figures, error)) func() (string, error) {
 	return sync.OnceValues(func() (string, error) {
 		totals := map[string]float64{}
 		var refusal error
@@ -73,7 +74,7 @@ func (c *contest) fastest(work string, settings []string, run func(string) (figu
 			return "", refusal
 		}
 		best := slices.MaxFunc(settings, func(a, b string) int { return cmp.Compare(totals[a], totals[b]) })
-		c.notes = append(c.notes, fmt.Sprintf("fio's best of %d settings for %s: `%s`", len(settings), work, best))
+		c.notes = append(c.notes, fmt.Sprintf("%s: the best of %d settings for %s was `%s`", peer, len(settings), work, best))
 		return best, nil
 	})
 }
@@ -81,7 +82,7 @@ func (c *contest) fastest(work string, settings []string, run func(string) (figu
 // runFio runs one job on a file in the contest's directory, with its memory in huge pages as ours is.
 func (c *contest) runFio(path, options string) (figures, error) {
 	// The name is relative because fio splits one at each colon.
-	p, err := c.executePeer([]string{"GLIBC_TUNABLES=glibc.malloc.hugetlb=1"}, "fio",
+	p, err := c.executePeer([]string{hugePages}, "fio",
 		append([]string{"--output-format=json", "--name=peer", "--filename=" + filepath.Base(path)}, strings.Fields(options)...)...)
 	if err != nil {
 		return nil, err

@@ -23,7 +23,6 @@ var torchScript string
 
 func (c *contest) gpuRows() []row {
 	bulk := load{c.large, 1 << 20, 32, false}
-	gpupeer := func(args ...string) []string { return append([]string{filepath.Join(c.programs, "gpupeer")}, args...) }
 	fio, libcufile := c.fio(bulk), sync.OnceValue(c.findLibcufile)
 	var rows []row
 	for _, file := range []struct {
@@ -32,11 +31,11 @@ func (c *contest) gpuRows() []row {
 	}{{"staged, a warm file", c.warm}, {"staged, a file in tmpfs", c.tmpfs}} {
 		rows = append(rows, row{
 			name: "pinned", work: file.work, peerName: "a pinned copy", ours: c.readWarm(file.source, peerlane.Staged),
-			peer:    func() (figures, error) { return c.gpuPeer(nil, gpupeer("copy")) },
+			peer:    c.pinnedCopy,
 			targets: []target{{speed, "≥", 0.9, false}},
 		}, row{
 			name: "cufile", work: file.work, peerName: "libcufile", ours: c.readWarm(file.source, peerlane.Staged),
-			peer:    func() (figures, error) { return c.gpuPeer(file.source, gpupeer("cufile", libcufile())) },
+			peer:    func() (figures, error) { return c.gpuPeer(file.source, c.gpupeer("cufile", libcufile())) },
 			targets: []target{{speed, "≥", 1.5, false}},
 		})
 	}
@@ -45,15 +44,8 @@ func (c *contest) gpuRows() []row {
 		targets: []target{{pins, "≤", 0, true}},
 	}, {
 		name: "staged", work: "staged, 1 MiB, depth 32", peerName: "fio or a pinned copy",
-		ours: c.timed(c.bench(bulk, peerlane.Staged)),
-		peer: func() (figures, error) {
-			link, err := c.gpuPeer(nil, gpupeer("copy"))
-			if err != nil {
-				return nil, err
-			}
-			drive, err := fio(c.duration)
-			return figures{speed: min(link[speed], drive[speed])}, err
-		},
+		ours:    c.timed(c.bench(bulk, peerlane.Staged)),
+		peer:    c.slowerOfLinkAnd(fio),
 		targets: []target{{speed, "≥", 0.95, false}},
 	}, {
 		name: "torch", work: "staged, a file in tmpfs", peerName: "PyTorch",
@@ -80,6 +72,24 @@ func (c *contest) gpuRows() []row {
 		rows[i].needsGPU = true
 	}
 	return rows
+}
+
+func (c *contest) gpupeer(args ...string) []string {
+	return append([]string{filepath.Join(c.programs, "gpupeer")}, args...)
+}
+
+func (c *contest) pinnedCopy() (figures, error) { return c.gpuPeer(nil, c.gpupeer("copy")) }
+
+// slowerOfLinkAnd is the limit of a cold read into the GPU.
+func (c *contest) slowerOfLinkAnd(fio reader) side {
+	return func() (figures, error) {
+		link, err := c.pinnedCopy()
+		if err != nil {
+			return nil, err
+		}
+		drive, err := fio(c.duration)
+		return figures{speed: min(link[speed], drive[speed])}, err
+	}
 }
 
 func python() string { return cmp.Or(os.Getenv("PYTHON"), "python3") }

@@ -35,6 +35,9 @@ type contest struct {
 	// temporary directories go when the run ends.
 	temporary []string
 	files     map[string]string
+	// modelPython has PyTorch and safetensors, for the rows that need no GPU.
+	modelPython string
+	runners     []*modelRunner
 	// notes follow the table.
 	notes []string
 }
@@ -52,6 +55,7 @@ func run(ctx context.Context) error {
 	c := &contest{ctx: ctx, files: map[string]string{}}
 	flag.IntVar(&c.rounds, "rounds", 7, "runs of each side")
 	flag.IntVar(&c.gpu, "gpu", 0, "the GPU, in PCI order")
+	flag.StringVar(&c.modelPython, "python", "", "the Python of the model rows in host memory (default $PYTHON or python3)")
 	seconds := flag.Float64("seconds", 1, "length of a timed run")
 	mib := flag.Int64("mib", 2560, "size of the large file in MiB")
 	names := flag.String("rows", "", "rows to run, with commas between (default all)")
@@ -70,7 +74,7 @@ func run(ctx context.Context) error {
 	os.Unsetenv("PEERLANE_ROUTE")
 	card, noGPU := gpu.Describe(c.gpu)
 	c.noGPU = noGPU
-	rows := slices.Concat(c.hostRows(), c.captureRows(), c.costRows(), c.gpuRows())
+	rows := slices.Concat(c.hostRows(), c.captureRows(), c.costRows(), c.modelRows(), c.gpuRows())
 	if *pair {
 		rows = c.rdmaRows()
 	}
@@ -84,6 +88,9 @@ func run(ctx context.Context) error {
 	}
 	c.programs = filepath.Dir(self)
 	defer c.removeTemporary()
+	for _, r := range c.runners {
+		defer r.stop()
+	}
 	if err := c.chooseDirectory(os.Getenv("PEERLANE_BENCH_DIR")); err != nil {
 		return err
 	}

@@ -59,7 +59,7 @@ func (c *contest) fioSave() side {
 		defer c.discardSaved()
 		return c.runFio(c.saved(), fmt.Sprintf("%s --rw=write --size=%d --end_fsync=1 --scramble_buffers=0 --gtod_reduce=1", settings, c.wholeSize()))
 	}
-	best := c.fastest("saving", []string{
+	best := c.fastest("fio", "saving", []string{
 		uring + " --direct=1 --bs=1M --iodepth=16", uring + " --direct=1 --bs=4M --iodepth=32", "--ioengine=psync --bs=4M",
 	}, run)
 	return func() (figures, error) {
