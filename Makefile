@@ -3,6 +3,7 @@
 # make e2e         end-to-end tests only; narrow with KERNEL=, MACHINE=, PKG=, RUN=; V=1 shows all output; RACE=1 uses the race detector
 # make install     the tool, the libraries, the module's source and the manual, under DESTDIR and PREFIX
 # make deb, rpm    the same as packages, in build/; make package-test tests them
+# make wheel       the Python package with the libraries inside, in build/
 # make matrix      the end-to-end tests on three kernels, with and without an IOMMU, with debugging on; see docs/rig.md
 # make soak        pin, transfer and kill CYCLES times under KASAN, lockdep and kmemleak
 # make demo        load a file into GPU memory and show the route

@@ -62,3 +62,5 @@ rpm:
 	rpmbuild -bb --quiet -D '_topdir $(WORK)' -D '_dbpath $(WORK)/db' -D '_rpmdir $(abspath $(PACKAGE_DIR))' \
 		-D 'peerlane_version $(PEERLANE_VERSION)' -D 'packager $(PACKAGER)' packaging/peerlane.spec
 	rm -r '$(WORK)'
+
+include packaging/wheel/build.mk

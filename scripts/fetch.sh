@@ -1,6 +1,6 @@
 #!/bin/bash
 # fetch.sh tools | rdma | kernel-6.1 | kernel-6.12 | kernel-7 | kernel-soak | linux-source |
-#          nv-p2p | cuda | nvcc | cufile | gds-tools | postgres | safetensors | python | python-lint
+#          nv-p2p | cuda | nvcc | cufile | gds-tools | postgres | safetensors | python | python-lint | wheel
 #
 # Prints the cache directory that holds the named item, downloading and unpacking it first if
 # need be. Nothing is installed and root is not needed. Checkouts share the cache.
@@ -207,6 +207,9 @@ fetch_python() {
 # Later versions find fault with more.
 fetch_python_lint() { conda_env python=3.12 ruff=0.16 'mypy>=1.20,<2.4'; }
 
+# What builds the wheel, with the oldest Python and the oldest C library that it serves.
+fetch_wheel() { conda_env python=3.10 pip hatchling python-build sysroot_linux-64=2.28; }
+
 # Installing the server would create a cluster and start it, and its headers depend on LLVM. Neither
 # is needed: PostgreSQL runs from wherever it is unpacked. Of its libraries, take those the host lacks.
 fetch_postgres() {
@@ -220,7 +223,7 @@ fetch_postgres() {
 
 if [ ! -e "$dir/.complete" ]; then
 	case $item in
-	tools | rdma | linux-source | nv-p2p | cuda | nvcc | cufile | gds-tools | postgres | safetensors | python | python-lint) fetch=("fetch_${item/-/_}") ;;
+	tools | rdma | linux-source | nv-p2p | cuda | nvcc | cufile | gds-tools | postgres | safetensors | python | python-lint | wheel) fetch=("fetch_${item/-/_}") ;;
 	kernel-6.1 | kernel-6.12) fetch=(fetch_kernel "${item#kernel-}") ;;
 	kernel-7) fetch=(fetch_backport) ;;
 	*) die "unknown item $item" ;;

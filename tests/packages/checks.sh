@@ -14,3 +14,11 @@ prints() {
 	quietly "${@:2}"
 	[[ $output == $1 ]] || fail "${*:2} should print '$1', not:"$'\n'"$output"
 }
+
+# snapshot_repository DIRECTORY: makes a bare repository whose one commit is the working tree.
+snapshot_repository() {
+	local git=(env GIT_CONFIG_GLOBAL=/dev/null git -c user.name=test -c user.email=test@example.invalid)
+	"${git[@]}" init -q --bare -b main "$1"
+	"${git[@]}" --git-dir "$1" --work-tree . add -A
+	"${git[@]}" --git-dir "$1" --work-tree . commit -qm snapshot
+}

@@ -10,14 +10,9 @@ version=$(go run ./cli/peerlane --version) && version=${version##* }
 
 step "go: a repository of the working tree"
 export GIT_CONFIG_GLOBAL=$work/gitconfig GIT_ALLOW_PROTOCOL=file
-git config --global user.name test
-git config --global user.email test@example.invalid
 git config --global "url.file://$work/peerlane.git.insteadOf" "https://$module"
-git init -q --bare -b main "$work/peerlane.git"
-snapshot() { git --git-dir "$work/peerlane.git" --work-tree . "$@"; }
-snapshot add -A
-snapshot commit -qm snapshot
-snapshot tag "v$version"
+snapshot_repository "$work/peerlane.git"
+git --git-dir "$work/peerlane.git" tag "v$version"
 
 # A module cache of its own, so that the snapshot never passes for that release.
 GOPROXY=file://$(go env GOMODCACHE)/cache/download,$(go env GOPROXY)
