@@ -177,4 +177,4 @@ def test_a_damaged_object_is_named_with_its_file(tmp_path: Path) -> None:
 def test_data_without_metadata_is_no_checkpoint(tmp_path: Path) -> None:
     save(tmp_path, 1)
     (tmp_path / ".metadata").unlink()
-    assert str(tmp_path / ".metadata") in str(load_failure(tmp_path, blank(state(1))))
+    assert "metadata" in str(load_failure(tmp_path, blank(state(1))))

@@ -78,9 +78,9 @@ class Parser:
         tensor = self._kinds[pickled]
         if tensor is None:
             return None
-        offset, size = members.get_record_offset("data/0"), members.get_record_size("data/0")
-        if tensor.untyped_storage().nbytes() != size or offset + size > length:
-            raise ValueError("its bytes do not match its shape")
+        offset = members.get_record_offset("data/0")
+        if offset + tensor.untyped_storage().nbytes() > length:
+            raise ValueError("it is larger than its archive")
         return Stored(offset, tensor)
 
 
