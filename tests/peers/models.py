@@ -8,6 +8,7 @@ import functools
 import gc
 import json
 import math
+import mmap
 import os
 import re
 import sys
@@ -119,6 +120,14 @@ def prepare(model: str, state: str) -> Answer:
     return {"files": [path.name for path in files]}
 
 
+def stir(model: str) -> None:
+    """Touches memory and frees it. A hypervisor may have taken back free pages, and the first side to get those would pay."""
+    with mmap.mmap(-1, sum(path.stat().st_size for path in files_of(model)) * 5 // 4, flags=mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        for at in range(0, len(memory), mmap.PAGESIZE):
+            memory[at] = 1
+
+
 def source_of(model: str) -> Path:
     return next(iter(files_of(model))) if model == "small" else DIRECTORY / f"{model}.json"
 
@@ -139,6 +148,7 @@ def load(model: str, state: str, device: str, way: str) -> Answer:
     paths, source = list(files_of(model)), source_of(model)
     tensors: Tensors = {}
     gc.collect()
+    stir(model)
     start = time.perf_counter()
     if way == "peerlane":
         tensors = ours.load_file(source, device)
@@ -183,6 +193,7 @@ def memory(model: str, _state: str, way: str) -> Answer:
 
 def save(model: str, _state: str, way: str) -> Answer:
     shards = {path.with_suffix(".saved"): contents(shapes) for path, shapes in files_of(model).items()}
+    stir(model)
     try:
         start = time.perf_counter()
         for path, tensors in shards.items():

@@ -12,7 +12,8 @@ _HUGE_FROM = 4 << 20
 _MAX_MAPPINGS = 32_000
 _COUNT_EVERY = 1000
 
-_madvise = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(("madvise", ctypes.CDLL(None)))
+_libc = ctypes.CDLL(None)
+_madvise = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(("madvise", _libc))
 _advised, _crowded = 0, False
 
 
@@ -25,6 +26,11 @@ def populate(ranges: list[tuple[int, int]]) -> None:
             begin = address & -mmap.PAGESIZE
         end = (address + length + mmap.PAGESIZE - 1) & -mmap.PAGESIZE
     _populate(begin, end)
+
+
+def trim() -> None:
+    """Gives back the pages of freed tensors. malloc would keep several times as many as it uses again."""
+    _libc.malloc_trim(0)
 
 
 def _populate(begin: int, end: int) -> None:

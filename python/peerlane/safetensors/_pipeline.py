@@ -17,7 +17,7 @@ from .._batch import Batch, Transfer, run
 from .._job import Job
 from .._library import OP_READ
 from .._memory import HOST, Place, place_of_device, place_of_tensor
-from ._pages import POPULATE_FROM, populate
+from ._pages import POPULATE_FROM, populate, trim
 from ._selection import MAX_BYTES, MAX_RANGES, MAX_SCRATCH, Part, Selection, parts
 from ._shard import Shard
 from ._want import Want
@@ -71,7 +71,7 @@ class Pipeline:
         self._batch: Batch | None = None
         self._filling: _Step | None = None
         self._flying: deque[_Step] = deque()
-        self._ahead = self._scratch = 0
+        self._ahead = self._scratch = self._untrimmed = 0
 
     def load(self, wants: Iterable[Want | Shard]) -> Generator[Loaded, None, None]:
         """Yields the tensors in order, some at a time. A file among the wants is no longer needed, and is closed."""
@@ -84,6 +84,9 @@ class Pipeline:
                     continue
                 while self._ahead and self._ahead + want.size > self._read_ahead:
                     yield self._finish()
+                if place is HOST and self._untrimmed > MAX_BYTES and self._read_ahead < UNBOUNDED:
+                    self._untrimmed = 0
+                    trim()
                 if want.strides is None and place and 0 < want.size <= MAX_BYTES:
                     self._add_whole(want, place)
                 else:
@@ -160,6 +163,7 @@ class Pipeline:
         for part, scratch in step.copies:
             part.copy_from(scratch)
         self._ahead -= step.size
+        self._untrimmed += step.size
         self._scratch -= step.scratch
         if self._advance:
             self._advance(step.bytes)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-# A narrower gap is read and dropped: storage could hardly skip it, and each range costs a request.
-_LEAST_GAP = 4096
+# A narrower gap is read and dropped: it need not hold a whole sector, and each range costs a request.
+_LEAST_GAP = 1024
 # The most that one part reads in place, or through a scratch tensor, and the most ranges that it has.
 MAX_BYTES = 32 << 20
 MAX_SCRATCH = 4 << 20
