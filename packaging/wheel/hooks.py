@@ -19,8 +19,9 @@ class Version(MetadataHookInterface):  # type: ignore[misc, unused-ignore]
 
 class Libraries(BuildHookInterface):  # type: ignore[misc, type-arg, unused-ignore]
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        # Without -o, make would install a missing compiler, which is not for pip to do.
-        subprocess.run(["make", "-o", "setup", "wheel-libraries"], cwd=self.root, check=True)
+        # `setup` would install a missing compiler, which is not for pip to do. `core.ids` compiles
+        # everything a second time, only to learn what -B settles.
+        subprocess.run(["make", "-B", "-o", "setup", "-o", "build/core.ids", "wheel-libraries"], cwd=self.root, check=True)
         build_data["force_include"]["build/wheel-libraries"] = "peerlane/lib"
         build_data["pure_python"] = False
         # Only `make wheel` builds for other machines than this one, and it says for which.
