@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 
@@ -19,7 +20,7 @@ def open_model(source: Source) -> Iterator[dict[str, Shard]]:
     """Checks every header, and gives the file of each tensor, in the files' order."""
     index, listed = "", {}
     if not isinstance(source, (str, os.PathLike)):
-        paths = list(map(os.fspath, source))
+        paths = [os.fspath(path) for path in source]
     elif (path := _find(os.fspath(source))).endswith(".json"):
         index, listed = path, _read_index(path)
         paths = sorted(set(listed.values()))
@@ -55,7 +56,7 @@ def _find(path: str) -> str:
                 f"and {found[1]}: name an index, a file or a list of files"
             )
         # One shard by itself is what a download leaves that stopped before the index.
-        if found and "-of-" in found[0] and not found[0].endswith("-of-00001.safetensors"):
+        if found and re.search(r"-\d+-of-(?!0*1\.)\d+\.safetensors$", found[0]):
             raise SafetensorError(f"{path}: {found[0]} is one shard of several, and their index is missing")
         if found:
             return os.path.join(path, found[0])

@@ -50,6 +50,7 @@ class _Step:
         # The tensors that are whole after it, and their size.
         self.loaded: Loaded = deque()
         self.size = 0
+        self.finished: list[Shard] = []
 
     def add(self, place: Place, offsets: Sequence[int], length: int, memory: torch.Tensor) -> None:
         address, size = memory.data_ptr(), length * len(offsets)
@@ -79,8 +80,7 @@ class Pipeline:
         try:
             for want in wants:
                 if isinstance(want, Shard):
-                    self._submit()
-                    want.close()
+                    self._close_later(want)
                     continue
                 while self._ahead and self._ahead + want.size > self._read_ahead:
                     yield self._finish()
@@ -98,6 +98,13 @@ class Pipeline:
         finally:
             if self._batch:
                 self._batch.close()
+
+    def _close_later(self, shard: Shard) -> None:
+        # The library would keep its descriptors for a while if the file were closed under a transfer.
+        if self._filling or self._flying:
+            (self._filling or self._flying[-1]).finished.append(shard)
+        else:
+            shard.close()
 
     def _add_whole(self, want: Want, place: Place) -> None:
         step, tensor = self._step(want.shard), torch.empty(want.shape, dtype=want.dtype, device=self._device)
@@ -154,7 +161,10 @@ class Pipeline:
             assert self._filling
             step, self._filling = self._filling, None
         try:
-            step.transfer.result() if step.transfer else run(step.prepared())
+            if step.transfer:
+                step.transfer.result()
+            else:
+                run(step.prepared())
         except EOFError:
             raise EOFError(f"{step.shard.path}: the file has been cut off since it was opened") from None
         except OSError as error:
@@ -162,6 +172,8 @@ class Pipeline:
             raise
         for part, scratch in step.copies:
             part.copy_from(scratch)
+        for shard in step.finished:
+            shard.close()
         self._ahead -= step.size
         self._untrimmed += step.size
         self._scratch -= step.scratch
