@@ -9,7 +9,7 @@ import (
 )
 
 // benchRows are those of make bench that use a GPU. Each is a step; those that need the direct route come last.
-var benchRows = []string{"buffers", "submit", "pinned", "cufile", "torch", "staged", "pins", "direct", "gdsio"}
+var benchRows = []string{"buffers", "submit", "pinned", "cufile", "torch", "model-gpu", "model-limit", "staged", "pins", "direct", "gdsio"}
 
 // bench measures in the first directory, or the first that has the direct route.
 func (c *checker) bench(mib string) {

@@ -6,7 +6,7 @@
 
 GPU_CHECK_KERNELS := $(if $(NVCC)$(shell command -v micromamba),cuda-check)
 
-gpu-check-dir: build/peerlane build/libpeerlane.so build/cufile/libcufile.so capi-programs cufile-tests build/safetensors \
+gpu-check-dir: build/peerlane python build/cufile/libcufile.so capi-programs cufile-tests build/safetensors \
 		build/peers/gpupeer $(GPU_CHECK_KERNELS)
 	@tests/gpucheck/bundle.sh build/gpu-check.tar.xz $(GPU_CHECK_KERNELS)
 

@@ -18,7 +18,7 @@ import (
 const (
 	// dropIn is relative to the bundle, because LD_PRELOAD cannot hold a space.
 	dropIn = "./build/cufile/libcufile.so.0"
-	// cannotRun is the script's exit status when PyTorch is wanting.
+	// cannotRun is a script's exit status when PyTorch is wanting.
 	cannotRun = 77
 )
 
@@ -32,28 +32,38 @@ func (c *checker) torch() {
 		return
 	}
 	for i, dir := range c.dirs {
+		peer := slices.Contains(c.direct, dir)
 		for _, expandable := range []string{"False", "True"} {
 			setting := "expandable_segments:" + expandable
-			name := fmt.Sprintf("PyTorch: %q, %s", dir, setting)
-			var output string
-			dirs, remove, err := scratch(dir)
-			if err == nil {
-				output, err = c.run(step{
-					name: fmt.Sprintf("PyTorch %d expandable %s", i, expandable), command: []string{python, "torch_gds.py", dropIn, dirs[0]},
-					environment: []string{"LD_PRELOAD=" + dropIn, "PEERLANE_CUFILE_SUMMARY=1", "PEERLANE_P2P_WRITES=1", "PYTORCH_CUDA_ALLOC_CONF=" + setting},
-				})
+			// run gives a script a new directory as its last argument, and returns its output if it succeeds.
+			run := func(what string, environment []string, script ...string) (name, output string, ok bool) {
+				name = fmt.Sprintf("%s: %q, %s", what, dir, setting)
+				dirs, remove, err := scratch(dir)
+				if err == nil {
+					output, err = c.run(step{
+						name: fmt.Sprintf("%s %d expandable %s", what, i, expandable), command: slices.Concat([]string{python}, script, dirs[:1]),
+						environment: append(environment, "PEERLANE_P2P_WRITES=1", "PYTORCH_CUDA_ALLOC_CONF="+setting),
+					})
+				}
+				remove()
+				if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == cannotRun {
+					c.add(certify.NotRun, name, lastLine(output))
+				} else if err != nil {
+					// The script's own last words come before the library's summary.
+					c.addFailure(name, summaryLine.ReplaceAllString(output, ""), err)
+				}
+				return name, output, err == nil
 			}
-			remove()
-			if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == cannotRun {
-				c.add(certify.NotRun, name, lastLine(output))
+			route := map[bool]string{true: "relay", false: "any"}[peer]
+			if name, _, ok := run("Python package", []string{"PYTHONPATH=python"}, "python/tests/cuda_tensors.py", "cuda", route); ok {
+				c.add(certify.Passed, name, "")
+			}
+			name, output, ok := run("PyTorch", []string{"LD_PRELOAD=" + dropIn, "PEERLANE_CUFILE_SUMMARY=1"}, "torch_gds.py", dropIn)
+			if !ok {
 				continue
 			}
 			// Only recent PyTorch makes segments that can be pinned.
-			peer := slices.Contains(c.direct, dir)
-			if err != nil {
-				// The script's own last words come before the library's summary.
-				c.addFailure(name, summaryLine.ReplaceAllString(output, ""), err)
-			} else if err := judgeTorch(output, peer, peer && expandable == "False"); err != nil {
+			if err := judgeTorch(output, peer, peer && expandable == "False"); err != nil {
 				c.add(certify.Failed, name, err.Error())
 			} else {
 				c.add(certify.Passed, name, "")
