@@ -25,7 +25,7 @@ DATA = random.Random(1).randbytes(20 << 20)
 
 @pytest.fixture(scope="module")
 def path(tmp_path_factory: pytest.TempPathFactory) -> Path:
-    path = tmp_path_factory.mktemp("files") / "data"
+    path: Path = tmp_path_factory.mktemp("files") / "data"
     path.write_bytes(DATA)
     return path
 

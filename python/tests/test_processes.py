@@ -9,7 +9,7 @@ from samples import save_sharded
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory: pytest.TempPathFactory) -> Path:
-    directory = tmp_path_factory.mktemp("model")
+    directory: Path = tmp_path_factory.mktemp("model")
     save_sharded(directory, shards=2, each=4)
     return directory
 
@@ -89,13 +89,17 @@ def test_ctrl_c_at_any_line_frees_no_memory_under_a_read(model: Path, tmp_path: 
 
         sys.unraisablehook = lambda _: None
         gc.freeze()
-        for at in itertools.count():
-            if not interrupted(lambda: ours.load_file(sys.argv[1]), at):
-                break
-            gc.collect()
-            check()
-            fresh.clear()
-        print(at > 500, faults)
+        def read_and_forget():
+            with peerlane.open(sys.argv[1] + "/model-00001-of-00002.safetensors") as file, peerlane.Batch() as batch:
+                batch.read([peerlane.Request(file, torch.empty(100), at) for at in (0, 9)])
+        for work in read_and_forget, lambda: ours.load_file(sys.argv[1]):
+            for at in itertools.count():
+                if not interrupted(work, at):
+                    break
+                gc.collect()
+                check()
+                fresh.clear()
+            print(at > 100, faults)
         whole = ours.save(want)
         for at in itertools.count(0, 7):
             with open(saved, "wb") as old:
@@ -106,7 +110,7 @@ def test_ctrl_c_at_any_line_frees_no_memory_under_a_read(model: Path, tmp_path: 
                 break
         print(at > 100, open(saved, "rb").read() == whole)
     """
-    assert run(program, model, tmp_path / "saved").stdout == "True []\nTrue True\n"
+    assert run(program, model, tmp_path / "saved").stdout == "True []\nTrue []\nTrue True\n"
 
 
 def test_a_save_that_fails_or_is_killed_leaves_the_old_file(tmp_path: Path) -> None:

@@ -10,6 +10,7 @@ Three things keep PyTorch's caching allocator and a drive out of each other's wa
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from typing import TypeAlias
 
 import torch
 
@@ -27,7 +28,7 @@ UNBOUNDED = 1 << 62
 _MAX_STEPS = 32
 _MAX_SCRATCH_IN_FLIGHT = 4 * MAX_SCRATCH
 
-Device = str | int | torch.device
+Device: TypeAlias = str | int | torch.device
 Loaded = deque[tuple[str, torch.Tensor]]
 
 
