@@ -19,6 +19,7 @@ except ModuleNotFoundError as missing:
 
 import peerlane
 import peerlane.safetensors as ours
+from cuda_checkpoint import checkpoints
 from samples import (
     DTYPE_NAMES,
     Tensors,
@@ -152,6 +153,7 @@ def main() -> None:
     loading_in_place()
     routes = peerlane.counters()[0].routes
     assert ROUTE == "any" or list(routes) == [ROUTE], routes
+    checkpoints(DEVICE, DIRECTORY / "checkpoint")
     if DEVICE == "cuda":
         model = save_sharded(DIRECTORY, each=40)
         peak_memory(model)

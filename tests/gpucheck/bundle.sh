@@ -18,7 +18,7 @@ cp -a build/peerlane build/libpeerlane*.so* build/cufile build/capi build/cufile
 rm -f "$out/build/cufile-tests/nvidia" # a link into this machine's cache
 cp --parents cgo/peerlane.h "$out"     # by which tests recognise the top
 cp tests/gpucheck/torch_gds.py "$out"
-find python/peerlane python/tests/{samples,cuda_tensors}.py -name __pycache__ -prune -o ! -type d -print0 | xargs -0 cp -a --parents -t "$out"
+find python/peerlane python/tests/{samples,cuda_tensors,cuda_checkpoint}.py -name __pycache__ -prune -o ! -type d -print0 | xargs -0 cp -a --parents -t "$out"
 
 packages=$(go list -tags e2e -f '{{if or .TestGoFiles .XTestGoFiles}}{{.Dir}}{{end}}' ./tests/e2e/... ./tests/gpucheck/{staged,kernel})
 while read -r dir; do
