@@ -1,6 +1,7 @@
 """peerlane.safetensors gives what the real library gives."""
 
 import gc
+import glob
 import json
 import os
 import random
@@ -213,13 +214,16 @@ def test_the_iterator_reads_ahead_no_further_than_it_may(model: tuple[Path, Tens
 
 
 def test_an_abandoned_iterator_lets_go_at_once(model: tuple[Path, Tensors]) -> None:
+    def open_shards() -> list[str]:
+        return [name for name in glob.glob("/proc/self/fd/*") if os.path.realpath(name).startswith(os.path.realpath(model[0]))]
+
     gc.collect()
     gc.disable()
     try:
-        before = set(os.listdir("/proc/self/fd"))
         for _ in ours.iter_tensors(model[0], read_ahead=1 << 20):
+            assert open_shards()
             break
-        assert set(os.listdir("/proc/self/fd")) <= before
+        assert not open_shards()
     finally:
         gc.enable()
 

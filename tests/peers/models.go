@@ -33,14 +33,13 @@ func (c *contest) modelRows() []row {
 			peer: c.fasterBackEnd(work, runner, "load "+model+" cpu", "pread", "clone"),
 		}
 	}
-	model := fmt.Sprintf("a model of %d MiB", c.modelSize()>>20)
 	rows := []row{
 		{
-			name: "model-cold", work: model + ", cold", peerName: "fio",
+			name: "model-cold", work: "a sharded model, cold", peerName: "fio",
 			ours: plain.side("load model cold cpu peerlane"), peer: c.timed(fio), targets: []target{{speed, "≥", 0.9, false}},
 		},
-		library("model-cold", model+", cold", "model cold", plain, target{speed, "≥", 1.5, false}),
-		library("model-warm", model+", warm", "model warm", plain, target{speed, "≥", 1.2, false}),
+		library("model-cold", "a sharded model, cold", "model cold", plain, target{speed, "≥", 1.5, false}),
+		library("model-warm", "a sharded model, warm", "model warm", plain, target{speed, "≥", 1.2, false}),
 		library("model-huge", "cold, the peer in huge pages", "model cold", huge, target{speed, "≥", 1.5, false}),
 		library("model-huge", "warm, the peer in huge pages", "model warm", huge, target{speed, "≥", 1.2, false}),
 		library("model-small", "20,000 tensors of 16 KiB, cold", "small cold", plain, target{speed, "≥", 1, false}),

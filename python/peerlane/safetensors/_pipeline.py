@@ -10,6 +10,7 @@ Three things keep PyTorch's caching allocator and a drive out of each other's wa
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from typing import TypeAlias
 
 import torch
@@ -70,7 +71,9 @@ class Pipeline:
         """New tensors go on `device`. Those that have not been handed out take at most `read_ahead` bytes, or are one."""
         self._device, self._read_ahead, self._advance = device, read_ahead, advance
         self._step_bytes = min(MAX_BYTES, read_ahead // 4)
-        self._batch: Batch | None = None
+        self._batches: dict[int, Batch] = {}
+        self._closing = ExitStack()
+        self._turn = 0
         self._filling: _Step | None = None
         self._flying: deque[_Step] = deque()
         self._ahead = self._scratch = self._untrimmed = 0
@@ -78,7 +81,7 @@ class Pipeline:
     def load(self, wants: Iterable[Want | Shard]) -> Generator[Loaded, None, None]:
         """Yields the tensors in order, some at a time. A file among the wants is no longer needed, and is closed."""
         place = place_of_device(self._device) if self._device.type in ("cpu", "cuda") else None
-        try:
+        with self._closing:
             for want in wants:
                 if isinstance(want, Shard):
                     self._close_later(want)
@@ -96,9 +99,6 @@ class Pipeline:
                     yield self._finish()
             while self._flying or self._filling:
                 yield self._finish()
-        finally:
-            if self._batch:
-                self._batch.close()
 
     def _close_later(self, shard: Shard) -> None:
         # The library would keep its descriptors for a while if the file were closed under a transfer.
@@ -149,10 +149,21 @@ class Pipeline:
 
     def _submit(self) -> None:
         if step := self._filling:
-            self._batch = self._batch or Batch()
-            step.transfer = self._batch._submit(step.prepared())
+            step.transfer = self._batch_for(step)._submit(step.prepared())
             self._flying.append(step)
             self._filling = None
+
+    def _batch_for(self, step: _Step) -> Batch:
+        """Host memory takes turns between two. A batch's thread also copies, and alone would leave the drive idle meanwhile.
+
+        The second takes its own share of the pool, so it is not used with little read-ahead.
+        """
+        if HOST in step.job.ranges and self._flying and self._read_ahead > 2 * MAX_BYTES:
+            self._turn ^= 1
+        if self._turn not in self._batches:
+            self._batches[self._turn] = Batch()
+            self._closing.callback(self._batches[self._turn].close)
+        return self._batches[self._turn]
 
     def _finish(self) -> Loaded:
         """Waits for the oldest step."""
