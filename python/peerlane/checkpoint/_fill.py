@@ -9,7 +9,7 @@ import torch
 from torch.distributed.checkpoint.planner import LoadPlanner, ReadItem
 
 from ..safetensors._pipeline import Pipeline
-from ..safetensors._shard import Shard
+from ..safetensors._shard import DataFile
 from ..safetensors._want import Want, aim
 from ._archive import is_plain, outermost_first
 
@@ -21,7 +21,7 @@ class Found(NamedTuple):
     """A saved tensor, on the meta device, whose storage lies at an offset of a file. The item wants a part of it."""
 
     item: ReadItem
-    file: Shard
+    file: DataFile
     offset: int
     tensor: torch.Tensor
 

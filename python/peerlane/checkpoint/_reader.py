@@ -14,21 +14,12 @@ from torch.distributed.checkpoint.planner import (
     ReadItem,
 )
 
-from ..safetensors._shard import Shard
+from ..safetensors._shard import DataFile
 from ._archive import Parser
 from ._fill import Found, fill
 
 # What is parsed of an archive lies this close to its ends.
 _HEAD, _TAIL = 1024, 4096
-
-
-class _DataFile(Shard):
-    """A file of archives, with no header of its own. It closes when the last read from it has been dropped."""
-
-    def __init__(self, path: str) -> None:
-        self.path, self._adopted = path, {}
-        self._plain = open(path, "rb", buffering=0)  # noqa: SIM115
-        os.posix_fadvise(self._plain.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
 
 
 class FileSystemReader(filesystem.FileSystemReader):  # type: ignore[misc, unused-ignore]
@@ -63,16 +54,16 @@ class FileSystemReader(filesystem.FileSystemReader):  # type: ignore[misc, unuse
         """Leaves in `others` what only PyTorch can decode: objects, and tensors that are compressed or not plain."""
         parser = Parser()
         for path, items in self._by_file(plan).items():
-            file = _DataFile(path)
+            file = DataFile(path)  # closes when the last read from it has been dropped
             places = [self.storage_data[item.storage_index] for item in items]
             for place in places:
                 for start, length in (place.offset, _HEAD), (max(place.offset + place.length - _TAIL, 0), _TAIL):
-                    os.posix_fadvise(file._plain.fileno(), start, length, os.POSIX_FADV_WILLNEED)
+                    os.posix_fadvise(file.plain.fileno(), start, length, os.POSIX_FADV_WILLNEED)
             for item, place in zip(items, places):
                 stored = None
                 if item.type == LoadItemType.TENSOR and not place.transform_descriptors:
                     with _naming(path, item):
-                        stored = parser.find(self._slice_file(file._plain, place), place.length)
+                        stored = parser.find(self._slice_file(file.plain, place), place.length)
                 if stored:
                     yield Found(item, file, place.offset + stored.offset, stored.tensor)
                 else:

@@ -16,7 +16,7 @@ from ._model import Source, open_model
 from ._pipeline import UNBOUNDED, Device, Loaded, Pipeline, to_device
 from ._progress import Bar
 from ._selection import MAX_BYTES
-from ._shard import Shard
+from ._shard import DataFile
 from ._want import Share, Slices, Want, aim, choose, shares_of
 
 
@@ -107,9 +107,9 @@ def read(source: Source, shares: list[Share], device: torch.device, read_ahead: 
         yield from Pipeline(device, read_ahead, bar.advance if bar else None).load(_across_drives(shares))
 
 
-def _across_drives(shares: list[Share]) -> Iterable[Want | Shard]:
+def _across_drives(shares: list[Share]) -> Iterable[Want | DataFile]:
     """Takes turns among file systems, a step at a time, so that all are busy. Each file follows its last tensor."""
-    volumes: dict[int, list[Iterable[Want | Shard]]] = {}
+    volumes: dict[int, list[Iterable[Want | DataFile]]] = {}
     for share in shares:
         volumes.setdefault(share.shard.volume, []).extend((share.wants, [share.shard]))
     queues = [itertools.chain(*lists) for lists in volumes.values()]
@@ -118,7 +118,7 @@ def _across_drives(shares: list[Share]) -> Iterable[Want | Shard]:
     return (want for _, want in heapq.merge(*map(_with_turns, queues), key=lambda pair: pair[0]))
 
 
-def _with_turns(wants: Iterable[Want | Shard]) -> Iterator[tuple[int, Want | Shard]]:
+def _with_turns(wants: Iterable[Want | DataFile]) -> Iterator[tuple[int, Want | DataFile]]:
     before = 0
     for want in wants:
         yield before // MAX_BYTES, want

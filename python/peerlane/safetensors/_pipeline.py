@@ -21,7 +21,7 @@ from .._library import OP_READ
 from .._memory import HOST, Place, place_of_device, place_of_tensor
 from ._pages import POPULATE_FROM, populate, trim
 from ._selection import MAX_BYTES, MAX_RANGES, MAX_SCRATCH, Part, Selection, parts
-from ._shard import Shard
+from ._shard import DataFile
 from ._want import Want
 
 # The read-ahead for tensors that are all kept. The steps in flight are still bounded.
@@ -42,7 +42,7 @@ def to_device(device: Device) -> torch.device:
 class _Step:
     """Ranges of one file, and what is to be done once they have arrived."""
 
-    def __init__(self, shard: Shard) -> None:
+    def __init__(self, shard: DataFile) -> None:
         self.shard, self.job = shard, Job(OP_READ)
         self.file = shard.file()._use()
         self.transfer: Transfer | None = None
@@ -52,7 +52,7 @@ class _Step:
         # The tensors that are whole after it, and their size.
         self.loaded: Loaded = deque()
         self.size = 0
-        self.finished: list[Shard] = []
+        self.finished: list[DataFile] = []
 
     def add(self, place: Place, offsets: Sequence[int], length: int, memory: torch.Tensor) -> None:
         address, size = memory.data_ptr(), length * len(offsets)
@@ -78,12 +78,12 @@ class Pipeline:
         self._flying: deque[_Step] = deque()
         self._ahead = self._scratch = self._untrimmed = 0
 
-    def load(self, wants: Iterable[Want | Shard]) -> Generator[Loaded, None, None]:
+    def load(self, wants: Iterable[Want | DataFile]) -> Generator[Loaded, None, None]:
         """Yields the tensors in order, some at a time. A file among the wants is no longer needed, and is closed."""
         place = place_of_device(self._device) if self._device.type in ("cpu", "cuda") else None
         with self._closing:
             for want in wants:
-                if isinstance(want, Shard):
+                if isinstance(want, DataFile):
                     self._close_later(want)
                     continue
                 while self._ahead and self._ahead + want.size > self._read_ahead:
@@ -100,7 +100,7 @@ class Pipeline:
             while self._flying or self._filling:
                 yield self._finish()
 
-    def _close_later(self, shard: Shard) -> None:
+    def _close_later(self, shard: DataFile) -> None:
         # The library would keep its descriptors for a while if the file were closed under a transfer.
         if self._filling or self._flying:
             (self._filling or self._flying[-1]).finished.append(shard)
@@ -134,7 +134,7 @@ class Pipeline:
         step.size += want.size
         self._ahead += want.size
 
-    def _step(self, shard: Shard) -> _Step:
+    def _step(self, shard: DataFile) -> _Step:
         if not self._filling or self._filling.shard is not shard:
             self._submit()
             self._filling = _Step(shard)

@@ -12,7 +12,7 @@ from ._dtypes import to_torch
 from ._format import SafetensorError
 from ._model import Source
 from ._selection import select
-from ._shard import Shard
+from ._shard import DataFile, Shard
 
 # What to read of each tensor, by its name, or by its name and shape. None, or no entry, is all of it.
 Slices = Mapping[str, Any] | Callable[[str, tuple[int, ...]], Any] | None
@@ -22,7 +22,7 @@ class Want(NamedTuple):
     """A tensor to be read: `size` bytes of a dtype and a shape."""
 
     name: str
-    shard: Shard
+    shard: DataFile
     offset: int
     size: int
     dtype: torch.dtype
@@ -35,7 +35,7 @@ class Want(NamedTuple):
 class Share(NamedTuple):
     """All that is wanted of one file, and its size."""
 
-    shard: Shard
+    shard: DataFile
     size: int
     wants: Iterable[Want]
 
@@ -95,7 +95,7 @@ def shares_of(wants: list[Want]) -> list[Share]:
         key = want.name if target is None else (target.device, target.data_ptr(), target.dtype, target.shape, target.stride())
         by_memory.pop(key, None)
         by_memory[key] = want
-    by_shard: dict[Shard, list[Want]] = {}
+    by_shard: dict[DataFile, list[Want]] = {}
     for want in by_memory.values():
         by_shard.setdefault(want.shard, []).append(want)
     return [Share(shard, sum(want.size for want in held), held) for shard, held in by_shard.items()]
