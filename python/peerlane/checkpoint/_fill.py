@@ -64,8 +64,6 @@ def _prepare(found: Found, planner: LoadPlanner) -> _Read:
     landing = target if is_plain(target) and not target.is_meta else torch.empty_like(part, device="cpu")
     order = outermost_first(found.tensor)
     part, view = part.permute(order), landing.permute(order)
-    if part.dtype == view.dtype == torch.complex128:  # the pipeline copies bits as integers, and none is this wide
-        part, view = torch.view_as_real(part), torch.view_as_real(view)
     offset = found.offset + int(part.storage_offset()) * part.itemsize
     want = Want(item.dest_index.fqn, found.file, offset, part.nbytes, part.dtype, tuple(part.shape), part.stride())
     return _Read(item, aim(want, view), target, landing)

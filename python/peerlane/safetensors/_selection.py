@@ -65,7 +65,7 @@ class Part(NamedTuple):
         target, dtype = self.target, self.dtype
         if target.dtype == dtype and not target.is_conj() and not target.is_neg():
             # PyTorch cannot copy every dtype, and must change no bit.
-            dtype = _INTEGERS[dtype.itemsize]
+            dtype = _INTEGERS.get(dtype.itemsize, dtype)
             target = target.view(dtype)
         target.copy_(scratch.view(dtype).as_strided(target.shape, self.strides))
 
