@@ -153,6 +153,13 @@ def test_what_is_no_model(tmp_path: Path) -> None:
         ours.load_file([tmp_path / SECOND] * 2)
 
 
+def test_an_index_that_is_a_device_is_not_read(tmp_path: Path) -> None:
+    """A pipe would never end, nor would a link to /dev/zero."""
+    (tmp_path / INDEX).symlink_to("/dev/null")
+    with pytest.raises(ours.SafetensorError, match=f"{INDEX}: not a regular file"):
+        ours.load_file(tmp_path)
+
+
 def test_a_file_that_is_cut_off_while_it_is_open(tmp_path: Path) -> None:
     theirs.save_file({"a": noise((9000,))}, tmp_path / "f")
     with ours.safe_open(tmp_path / "f", "pt") as file:

@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing, contextmanager
 
 from .._file import Path
 from ._format import MAX_HEADER, SafetensorError, refuse_pointer
-from ._shard import Shard
+from ._shard import DataFile, Shard
 
 # A file, an index, a directory that holds either, or a list of files.
 Source = Path | Sequence[Path]
@@ -65,11 +65,11 @@ def _find(path: str) -> str:
 
 def _read_index(index: str) -> dict[str, str]:
     """Returns the path of each tensor's file."""
+    with closing(DataFile(index)) as file:
+        if file.size > MAX_HEADER:
+            raise SafetensorError(f"{index}: an index may have at most {MAX_HEADER} bytes")
+        text = os.pread(file.plain.fileno(), file.size, 0)
     try:
-        if os.path.getsize(index) > MAX_HEADER:
-            raise SafetensorError(f"an index may have at most {MAX_HEADER} bytes")
-        with open(index, "rb") as file:
-            text = file.read()
         refuse_pointer(text)
         try:
             table = json.loads(text)
