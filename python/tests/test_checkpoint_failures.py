@@ -139,6 +139,19 @@ def test_a_save_that_another_has_overtaken_fails_and_leaves_that_one_whole(tmp_p
     assert_holds(tmp_path, 2)
 
 
+def test_a_save_keeps_its_files_when_its_writer_has_begun_the_next(tmp_path: Path) -> None:
+    """As with an async_save that was not waited for."""
+
+    class Reused(FileSystemWriter):
+        def finish(self, metadata: Any, results: Any) -> None:
+            self.prepare_global_plan([])
+            super().finish(metadata, results)
+
+    save(tmp_path, 1)
+    dcp.save(state(2), storage_writer=Reused(tmp_path))
+    assert_holds(tmp_path, 2)
+
+
 def load_failure(directory: Path, loaded: dict[str, Any]) -> BaseException:
     return failure(lambda: dcp.load(loaded, storage_reader=FileSystemReader(directory)))
 

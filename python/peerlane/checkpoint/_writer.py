@@ -66,10 +66,12 @@ class FileSystemWriter(filesystem.FileSystemWriter):  # type: ignore[misc, unuse
         """Runs on the coordinator, if every rank has succeeded."""
         metadata.version, metadata.storage_meta = filesystem.CURRENT_DCP_VERSION, self.storage_meta()
         metadata.storage_data = {result.index: result.storage_data for of_rank in results for result in of_rank}
-        for name in {place.relative_path for place in metadata.storage_data.values()}:
+        names = {place.relative_path for place in metadata.storage_data.values()}
+        for name in names:
             if not (self.path / name).exists():
                 raise FileNotFoundError(errno.ENOENT, "a rank's file is missing: the ranks must share the directory, and no other save may use it", str(self.path / name))
         _directory.sync_ancestors(self.path)
         with create(self.path / _directory.METADATA) as file:
             file.write(pickle.dumps(metadata))
-        _directory.remove(self.path, self._older)
+        # If this writer has begun another save, that counts this one's files among the older.
+        _directory.remove(self.path, set(self._older) - names)
