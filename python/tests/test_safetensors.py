@@ -283,6 +283,35 @@ def test_modules_with_tied_weights(tmp_path: Path) -> None:
         ours.load_model(mine, tmp_path / "other")
 
 
+@pytest.mark.parametrize("way", ["hook", "_load_from_state_dict", "load_state_dict"])
+def test_a_module_that_changes_what_it_loads_sees_the_files_own_tensors(tmp_path: Path, way: str) -> None:
+    def change(state: Tensors, prefix: str) -> None:
+        weight, bias = state[prefix + "weight"], state[prefix + "bias"]
+        state[prefix + "weight"], state[prefix + "bias"] = bias / 4 if bias.dtype == torch.int8 else bias, weight
+
+    def module() -> torch.nn.Module:
+        whole = torch.nn.Sequential(torch.nn.LayerNorm(3), torch.nn.LayerNorm(3))
+        if way == "hook":
+            whole[1].register_load_state_dict_pre_hook(lambda _, state, prefix, *__: change(state, prefix))
+            return whole
+        owner = whole if way == "load_state_dict" else whole[1]
+        usual = getattr(owner, way)
+
+        def changing(state: Tensors, *arguments: Any, **options: Any) -> Any:
+            change(state := dict(state), "1.")
+            return usual(state, *arguments, **options)
+
+        setattr(owner, way, changing)
+        return whole
+
+    state = {name: torch.randn(3) for name in ("0.weight", "0.bias", "1.weight")}
+    theirs.save_file(state | {"1.bias": torch.tensor([1, 2, 3], dtype=torch.int8)}, tmp_path / "f")
+    mine, real = module(), module()
+    ours.load_model(mine, tmp_path / "f")
+    theirs.load_model(real, tmp_path / "f")
+    assert_same(mine.state_dict(), real.state_dict())
+
+
 def test_what_cannot_be_saved_leaves_the_old_file(tmp_path: Path) -> None:
     (tmp_path / "f").write_bytes(b"old")
     base = torch.zeros(4, 4)

@@ -31,16 +31,17 @@ def load_model(
 ) -> tuple[set[str], list[str]]:
     """Loads straight into a module's own tensors, and returns the missing and the unexpected names.
 
-    Only tensors that have no such place go to `device` first, for the module's hooks to deal with.
+    Tensors that have no such place, or that a module's own code may change as it loads them, go to `device` first.
     """
     state = model.state_dict()
     plain = {name: tensor for name, tensor in state.items() if type(tensor) is torch.Tensor and not tensor.is_meta}
     with open_model(filename) as holders:
         dropped = _stand_ins(plain, holders)
+        hooked = _hooked(model)
         found, wants = {}, []
         for name, shard in holders.items():
             want = want_of(shard, name)
-            if name in plain and name not in dropped and plain[name].shape == want.shape:
+            if name in plain and name not in dropped and not name.startswith(hooked) and plain[name].shape == want.shape:
                 want, found[name] = aim(want, plain[name]), plain[name]
             wants.append(want)
         for loaded in read(filename, shares_of(wants), to_device(device), UNBOUNDED, progress):
@@ -52,6 +53,18 @@ def load_model(
     if strict and (missing or unexpected):
         raise RuntimeError(f"{filename} does not fit {type(model).__name__}: missing {sorted(missing)}, unexpected {sorted(unexpected)}")
     return missing, unexpected
+
+
+def _hooked(model: torch.nn.Module) -> tuple[str, ...]:
+    """The prefixes of the modules that do not simply copy what they load. They must get the file's dtypes, in tensors apart from theirs."""
+
+    def overrides(module: torch.nn.Module, method: str) -> bool:
+        return getattr(getattr(module, method), "__func__", None) is not getattr(torch.nn.Module, method)
+
+    if overrides(model, "load_state_dict"):
+        return ("",)
+    modules = model.named_modules(remove_duplicate=False)
+    return tuple(name and name + "." for name, module in modules if module._load_state_dict_pre_hooks or overrides(module, "_load_from_state_dict"))
 
 
 def _stand_ins(state: Mapping[str, torch.Tensor], preferred: Container[str]) -> dict[str, str]:
