@@ -56,6 +56,7 @@ class Transfer:
         """Waits for all the requests, and raises the first failure. A file that ends early is one, unless `partial`."""
         while self._left:
             if self._batch.closed:
+                self._batch._transfers.pop(self._tag, None)
                 raise CancelledError("the batch was closed before this transfer had been waited for")
             self._batch._collect(_WAIT_NS)
         self._batch._transfers.pop(self._tag, None)
@@ -87,9 +88,7 @@ class Batch:
 
     def close(self) -> None:
         """Cancels what has not ended, and waits until no device is at work for the batch."""
-        self.closed = True
-        _close(self._handle)
-        self._finalizer.detach()
+        self._stop()
         self._transfers.clear()
 
     def __enter__(self) -> "Batch":  # noqa: PYI034 (Self needs Python 3.11)
@@ -103,6 +102,12 @@ class Batch:
         finally:
             self.close()
 
+    def _stop(self) -> None:
+        """Keeps the transfers, so that leaving the block still raises for those that this cancels."""
+        self.closed = True
+        _close(self._handle)
+        self._finalizer.detach()
+
     def _submit(self, job: Job) -> Transfer:
         if self.closed:
             raise ValueError("the batch is closed")
@@ -113,7 +118,7 @@ class Batch:
             transfer._left = job.start(tag, lambda requests, count: c.library.peerlane_batch_submit(self._handle, requests, count))
             self._transfers[tag] = transfer
         except BaseException:
-            self.close()  # there is no telling whether the job has started
+            self._stop()  # there is no telling whether the job has started
             raise
         if not transfer._left:
             del self._jobs[tag]
@@ -136,7 +141,7 @@ class Batch:
                     del self._jobs[fields[0]]
             return bool(results)
         except BaseException:
-            self.close()  # results may have been lost
+            self._stop()  # results may have been lost
             raise
 
 

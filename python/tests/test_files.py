@@ -200,6 +200,25 @@ def test_leaving_a_batch_waits_and_raises_what_nobody_asked_about(path: Path) ->
             transfer.result()
 
 
+def test_leaving_a_batch_that_a_failure_has_closed_raises_for_what_it_cancelled(tmp_path: Path) -> None:
+    nowhere = OnlyCudaArray(np.zeros(1), data=(0, False))
+    with peerlane.open(tmp_path / "f", "w") as file, pytest.raises(peerlane.CancelledError), peerlane.Batch() as batch:
+        batch.write([Request(file, DATA)])
+        with pytest.raises(ValueError):
+            batch.write([Request(file, nowhere)])
+
+
+def test_an_exit_handler_may_use_a_file(tmp_path: Path) -> None:
+    program = """
+        import atexit, sys
+        atexit.register(lambda: file.write(b"last"))
+        import peerlane
+        file = peerlane.open(sys.argv[1], "w")
+    """
+    run(program, tmp_path / "f")
+    assert (tmp_path / "f").read_bytes() == b"last"
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_memory_is_held_until_its_transfer_is_over_and_no_longer(path: Path, kind: str) -> None:
     with peerlane.open(path) as file, peerlane.Batch() as batch:
