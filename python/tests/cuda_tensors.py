@@ -77,15 +77,15 @@ def be_busy() -> None:
 
 
 def peak_memory(model: Tensors) -> None:
-    size, largest = sum(t.nbytes + 512 for t in model.values()), max(t.nbytes for t in model.values())
+    """Counts the bytes asked for. The allocator may add up to 1 MiB to a block, rather than split it."""
+    size, largest = sum(t.nbytes for t in model.values()), max(t.nbytes for t in model.values())
     cuda.empty_cache()
     cuda.reset_peak_memory_stats()
-    before = cuda.memory_allocated()
-    for _ in ours.iter_tensors(DIRECTORY, DEVICE, read_ahead=MIB):
-        pass
-    assert cuda.max_memory_allocated() - before <= 2 * MIB + 2 * largest
+    before = cuda.memory_stats()["requested_bytes.all.current"]
+    assert sum(1 for _ in ours.iter_tensors(DIRECTORY, DEVICE, read_ahead=MIB)) == len(model)
+    assert cuda.memory_stats()["requested_bytes.all.peak"] - before <= 2 * MIB + 2 * largest
     loaded = ours.load_file(DIRECTORY, DEVICE)
-    assert cuda.max_memory_allocated() - before <= size + 2 * MIB
+    assert cuda.memory_stats()["requested_bytes.all.peak"] - before <= size + 2 * MIB
     assert_same(loaded, model)
 
 
