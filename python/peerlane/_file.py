@@ -24,7 +24,7 @@ class File:
         self._handle, self._unpublished = handle, unpublished
         self._close = weakref.finalize(self, library.peerlane_file_close, handle)
         # Exit handlers may still use a file. Only one that is to be discarded needs closing before the process ends.
-        self._close.atexit = unpublished
+        self._close.atexit = unpublished  # type: ignore[misc, unused-ignore]
 
     def read(self, memory: Any, offset: int = 0, *, partial: bool = False) -> Result:
         """Fills memory from an offset, after earlier GPU work. If the file ends first, that is an EOFError unless `partial`."""
