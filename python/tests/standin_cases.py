@@ -131,6 +131,15 @@ def a_model_loads_into_blocks_that_kernels_still_use(model: dict[str, bytes]) ->
         assert {name: tensor.tobytes() for name, tensor in ours.iter_tensors(DIRECTORY, 0, read_ahead=MIB)} == model
 
 
+def a_consumer_on_another_stream_spoils_no_later_tensor(model: dict[str, bytes]) -> None:
+    largest, tensors = max(map(len, model.values())), ours.iter_tensors(DIRECTORY, 0, read_ahead=MIB // 2)
+    kept = dict([next(tensors)])
+    with torch.cuda.stream(torch.Stream()):
+        next(tensor for _, tensor in tensors if tensor.nbytes == largest).fill_late(7)
+        kept.update(tensors)
+    assert len(kept) > 40 and all(tensor.tobytes() == model[name] for name, tensor in kept.items())
+
+
 def a_save_follows_earlier_work(model: dict[str, bytes]) -> None:
     name = max(model, key=lambda name: len(model[name]))
     with torch.cuda.stream(torch.Stream()):
@@ -153,6 +162,7 @@ def main() -> None:
         a_transfer_takes_its_turn_in_a_stream(file)
     model = write_model()
     a_model_loads_into_blocks_that_kernels_still_use(model)
+    a_consumer_on_another_stream_spoils_no_later_tensor(model)
     a_save_follows_earlier_work(model)
     routes = peerlane.counters()[0].routes
     print(routes.get("direct", 0) + routes.get("relay", 0), "bytes were read peer-to-peer")

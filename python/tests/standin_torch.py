@@ -1,7 +1,7 @@
 """As much of PyTorch as whole tensors need, on the stand-in GPU, whose driver the real one cannot use.
 
 Like the real allocator, this one carves blocks of 512 bytes from segments, and gives a freed block to the next tensor
-of its stream at once, whatever work is still queued on it.
+of its stream at once, whatever work is still queued on it. It waits only for the streams of record_stream.
 """
 
 import contextlib
@@ -56,6 +56,9 @@ class Stream:
         non_blocking = 1
         self.cuda_stream = make("cuStreamCreate", non_blocking) if handle is None else handle
 
+    def wait_stream(self, other: "Stream") -> None:
+        call("cuStreamSynchronize", other.cuda_stream)
+
 
 _streams = [Stream(0)]
 
@@ -83,11 +86,14 @@ class Storage:
             self._pool.append(_rest[0])
             _rest[:] = _rest[0] + rounded, _rest[1] - rounded
         self.address = self._pool.pop()
+        self.other_streams: list[Stream] = []
 
     def nbytes(self) -> int:
         return self._size
 
     def __del__(self) -> None:
+        for stream in self.other_streams:
+            call("cuStreamSynchronize", stream.cuda_stream)
         self._pool.append(self.address)
 
 
@@ -107,6 +113,9 @@ class Tensor:
 
     def detach(self) -> "Tensor":
         return Tensor(self.shape, self.dtype, self._storage)
+
+    def record_stream(self, stream: Stream) -> None:
+        self._storage.other_streams.append(stream)
 
     def numel(self) -> int:
         return math.prod(self.shape)
