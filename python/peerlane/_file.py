@@ -21,7 +21,7 @@ class File:
 
     def __init__(self, handle: int, name: str, unpublished: bool = False) -> None:
         self.name = name
-        self._handle, self._unpublished = handle, unpublished
+        self._handle, self._unpublished, self._written = handle, unpublished, False
         self._close = weakref.finalize(self, library.peerlane_file_close, handle)
         # Exit handlers may still use a file. Only one that is to be discarded needs closing before the process ends.
         self._close.atexit = unpublished  # type: ignore[misc, unused-ignore]
@@ -30,9 +30,13 @@ class File:
         """Fills memory from an offset, after earlier GPU work. If the file ends first, that is an EOFError unless `partial`."""
         return run(job_of(OP_READ, [Request(self, memory, offset)]), partial)
 
-    def write(self, memory: Any, offset: int = 0) -> Result:
-        """Writes all of memory at an offset, after earlier GPU work."""
-        return run(job_of(OP_WRITE, [Request(self, memory, offset)]))
+    def write(self, memory: Any, offset: int | None = None) -> Result:
+        """Writes all of memory at an offset, after earlier GPU work. Only the first write may leave that out, for 0."""
+        if offset is None and self._written:
+            raise ValueError(f"{self.name} has no position, so a second write needs an offset")
+        result = run(job_of(OP_WRITE, [Request(self, memory, offset or 0)]))
+        self._written = True
+        return result
 
     def size(self) -> int:
         size = ctypes.c_uint64()
@@ -50,7 +54,6 @@ class File:
 
     def close(self) -> None:
         """Transfers under way run to their end. A file from `create` that has not been published is discarded."""
-        self._unpublished = False
         self._close()
 
     def __enter__(self) -> "File":  # noqa: PYI034 (Self needs Python 3.11)
@@ -59,6 +62,8 @@ class File:
     def __exit__(self, kind: object, *_: object) -> None:
         try:
             if self._unpublished and kind is None:
+                if not self._close.alive:
+                    raise ValueError(f"{self.name} was closed before the end of its block, and so has been discarded")
                 self.publish()
         finally:
             self.close()

@@ -37,7 +37,7 @@ BAD = {
     "pointer": (POINTER, "Git LFS pointer"),
     "web page": (b"<!DOCTYPE html><html>404</html>", "not a safetensors file: it starts with b'<!DOCTYPE"),
     "pickle": (b"PK\x03\x04\x00\x00\x08\x08" + bytes(99), "not a safetensors file"),
-    "zeros": (bytes(4096), "header is not JSON"),
+    "zeros": (bytes(4096), "starts with zeros"),
     "huge header": ((100_000_001).to_bytes(8, "little") + b"{}", "header of 100000001 bytes is past the format's limit"),
     "not UTF-8": (framed(b'{"\xff":1}'), "not JSON in UTF-8"),
     "deep": (framed(b"[" * 200_000), "not JSON"),

@@ -283,3 +283,13 @@ def test_the_declarations_are_those_of_the_header() -> None:
     source = "".join(f'_Static_assert({claim}, "{claim}");\n' for claim in claims)
     header = Path(__file__).parents[2] / "cgo" / "peerlane.h"
     subprocess.run([os.environ.get("CC", "cc"), "-fsyntax-only", "-include", header, "-xc", "-"], input=source, text=True, check=True)
+
+
+def test_habits_from_other_files_lose_no_bytes_silently(tmp_path: Path) -> None:
+    with peerlane.create(tmp_path / "two") as file:
+        file.write(b"header")
+        with pytest.raises(ValueError, match="needs an offset"):
+            file.write(b"BODY")
+    assert (tmp_path / "two").read_bytes() == b"header"
+    with pytest.raises(ValueError, match="discarded"), peerlane.create(tmp_path / "closed") as file:
+        file.close()

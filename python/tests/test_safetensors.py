@@ -353,3 +353,24 @@ def test_an_open_file_serves_threads_and_outlasts_its_name(tmp_path: Path) -> No
 def test_a_device_that_drives_cannot_reach(model: tuple[Path, Tensors]) -> None:
     got = ours.load_file(model[0], "meta")
     assert {n: (t.shape, t.device.type) for n, t in got.items()} == {n: (t.shape, "meta") for n, t in model[1].items()}
+
+
+def test_one_file_beats_a_stale_index(tmp_path: Path) -> None:
+    theirs.save_file({"w": torch.zeros(3)}, tmp_path / "model-00001-of-00001.safetensors")
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": {"w": "model-00001-of-00001.safetensors"}}))
+    theirs.save_file({"w": torch.ones(3)}, tmp_path / "model.safetensors")
+    assert ours.load_file(tmp_path)["w"].tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("library", [ours, theirs])
+def test_saving_over_a_link_leaves_its_target(tmp_path: Path, library: Any) -> None:
+    theirs.save_file({"old": torch.zeros(3)}, tmp_path / "blob")
+    (tmp_path / "link").symlink_to("blob")
+    library.save_file({"new": torch.ones(3)}, tmp_path / "link")
+    assert {path.name: list(theirs.load_file(path)) for path in tmp_path.iterdir()} == {"blob": ["old"], "link": ["new"]}
+
+
+def test_a_module_without_memory_is_refused(tmp_path: Path) -> None:
+    ours.save_model(torch.nn.Linear(3, 3), tmp_path / "m")
+    with pytest.raises(ValueError, match="meta device"):
+        ours.load_model(torch.nn.Linear(3, 3, device="meta"), tmp_path / "m")

@@ -55,8 +55,10 @@ def _parse(size: int, read: Callable[[int, int], bytes]) -> Header:
     length = int.from_bytes(start[:8], "little")
     if length > MAX_HEADER:
         if start[8:9] != b"{":
-            raise SafetensorError(f"not a safetensors file: it starts with {start[:16]!r}, and so its header is past the format's limit")
+            raise SafetensorError(f"not a safetensors file: it starts with {start[:16]!r}")
         raise SafetensorError(f"its header of {length} bytes is past the format's limit of {MAX_HEADER}")
+    if not length:
+        raise SafetensorError("the file starts with zeros, as a download does that has not been written yet")
     if 8 + length > size:
         raise SafetensorError(f"the file is cut off: it has {size} bytes, and its header alone needs {8 + length}")
     try:

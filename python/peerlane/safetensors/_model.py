@@ -45,7 +45,8 @@ def _find(path: str) -> str:
     if not os.path.isdir(path):
         return path
     names = sorted(name for name in os.listdir(path) if not name.startswith("."))
-    for usual in "model.safetensors.index.json", "model.safetensors":
+    # In Transformers' order. When it saves one file over shards, it leaves their index behind.
+    for usual in "model.safetensors", "model.safetensors.index.json":
         if usual in names:
             return os.path.join(path, usual)
     for ending in ".safetensors.index.json", ".safetensors":

@@ -36,6 +36,8 @@ def load_model(
     state = model.state_dict()
     plain = {name: tensor for name, tensor in state.items() if type(tensor) is torch.Tensor and not tensor.is_meta}
     with open_model(filename) as holders:
+        if hollow := [name for name in holders if isinstance(state.get(name), torch.Tensor) and state[name].is_meta]:
+            raise ValueError(f"{hollow[0]} is on the meta device: use model.load_state_dict(load_file(...), assign=True)")
         dropped = _stand_ins(plain, holders)
         hooked = _hooked(model)
         found, wants = {}, []

@@ -1,11 +1,14 @@
 """Saving tensors, in the very bytes that the library would write."""
 
-from collections.abc import Mapping
+import os
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 
 import torch
 
 from .._batch import run
-from .._file import Path, create
+from .._file import File, Path, create
 from .._job import Job
 from .._library import OP_WRITE
 from .._memory import of_tensor, require_memory
@@ -21,13 +24,33 @@ def save_file(tensors: Mapping[str, torch.Tensor], filename: Path, metadata: Map
     device = next((tensor.device for tensor in tensors.values() if tensor.is_cuda), "cpu")
     pieces = [(0, torch.frombuffer(bytearray(start), dtype=torch.uint8).to(device))]
     pieces += [(offset, _plain(tensors[name])) for name, offset in offsets.items()]
-    with create(filename) as file:
+    with _instead_of_link(filename) if os.path.islink(filename) else create(filename) as file:
         job, handle = Job(OP_WRITE), file._use()
         for offset, tensor in pieces:
             memory = of_tensor(tensor)
             if memory.size:
                 job.add(memory.place, [(handle, offset, memory.address, memory.size)], memory.owner)
         run(job)
+
+
+@contextmanager
+def _instead_of_link(path: Path) -> Iterator[File]:
+    """Like `create`, but replaces the link, as the library does. In a Hugging Face cache, other revisions share its target."""
+    directory = os.path.dirname(path) or "."
+    passing = os.path.join(directory, f".peerlane-{secrets.token_hex(8)}")
+    try:
+        with create(passing) as file:
+            yield file
+        os.replace(passing, path)
+    except BaseException:
+        with suppress(FileNotFoundError):
+            os.unlink(passing)
+        raise
+    descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def save(tensors: Mapping[str, torch.Tensor], metadata: Mapping[str, str] | None = None) -> bytes:
