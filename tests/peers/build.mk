@@ -8,6 +8,7 @@ bench-programs: build/peerlane python $(PEERS)/gpupeer
 	go test -c -o $(PEERS)/dmaplan.test ./dmaplan
 	go test -c -o $(PEERS)/ring.test ./internal/ring
 
+abi-check: $(PEERS)/gpupeer
 $(PEERS)/gpupeer: tests/peers/gpu/gpupeer.c gpu/cuda_api.h | setup
 	@mkdir -p $(@D)
 	$(CC) -O2 -Wall -Wextra -Werror -I gpu -o $@ $< -ldl

@@ -115,7 +115,7 @@ static void prepare_copy(int ordinal)
 	madvise(host, size, MADV_HUGEPAGE);
 	memset(host, 1, size);
 	MUST(cuMemHostRegister_v2(host, size, 0));
-	MUST(cuStreamCreate(&stream, PL_CU_STREAM_NON_BLOCKING));
+	MUST(cuStreamCreateWithPriority(&stream, PL_CU_STREAM_NON_BLOCKING, 0));
 	copy_pass();
 }
 
