@@ -8,7 +8,6 @@ import (
 	"io"
 	"io/fs"
 	"math"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -144,7 +143,7 @@ func (q *streamQueue) reserveWorst(s *streamCall) error {
 // staysInPlace reports whether the range is known to need no copies, unless the file shrinks.
 func (s *streamCall) staysInPlace() bool {
 	r := s.requests[0]
-	return s.deferral.Begin == nil && (s.write || r.FileOffset+r.Length <= r.group.size) && !slices.ContainsFunc(s.cut(), step.bounces)
+	return s.deferral.Begin == nil && (s.write || r.FileOffset+r.Length <= r.group.size) && !anyBounces(s.cut())
 }
 
 // mostRelayed bounds the bytes that may have to be relayed, and is above 0.
@@ -213,7 +212,7 @@ func (s *streamCall) settle() error {
 		r.clipped, r.Length = left < r.Length, min(left, r.Length)
 	}
 	steps := s.cut()
-	if d.lists == nil && slices.ContainsFunc(steps, step.bounces) {
+	if d.lists == nil && anyBounces(steps) {
 		return r.File.wrap("read", io.ErrUnexpectedEOF)
 	}
 	stages := s.arrange(steps)

@@ -42,7 +42,15 @@ type step struct {
 	end     completion.Completion
 }
 
-func (t step) bounces() bool { return t.pool != nil }
+// anyBounces reports whether a step needs a slab. It copies none, since they may be running.
+func anyBounces(steps []step) bool {
+	for i := range steps {
+		if steps[i].pool != nil {
+			return true
+		}
+	}
+	return false
+}
 
 // stage is the steps that run at one gate.
 type stage struct{ steps []step }

@@ -3,7 +3,6 @@ package disk
 import (
 	"cmp"
 	"runtime"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -204,7 +203,7 @@ func (s *streamCall) hasCopies(stage int) bool {
 	if d := s.deferral; d != nil {
 		return d.lists != nil && stage >= d.lead
 	}
-	return slices.ContainsFunc(s.stages[stage].steps, step.bounces)
+	return anyBounces(s.stages[stage].steps)
 }
 
 func (s *streamCall) enqueueCopies(stage int) error {

@@ -28,10 +28,12 @@ void use_gpu(void)
 	CUDA(cuCtxSetCurrent, P(context));
 }
 
+/* It would not wait for the fills and copies that are still on their way in the legacy stream, so this does. */
 CUstream new_stream(void)
 {
 	CUstream stream;
 
+	CUDA(cuStreamSynchronize, 0);
 	CUDA(cuStreamCreate, P(&stream), CU_STREAM_NON_BLOCKING);
 	return stream;
 }

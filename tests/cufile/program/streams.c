@@ -131,6 +131,7 @@ void test_stream_chain(void)
 		ssize_t written = -7;
 
 		gpu_put(memory, data, SOME);
+		CUDA(cuStreamSynchronize, 0);
 		call = (struct call){ .size = SOME, .file_offset = WHOLE, .done = first };
 		OK(ASYNC(cuFileReadAsync, in, memory, stream));
 		OK(cuFileWriteAsync(out.handle, memory, (size_t *)&call.done, &call.buffer_offset, &call.buffer_offset, &written, stream));
@@ -234,6 +235,7 @@ void test_close_behind_stream(void)
 	CUstream stream = new_stream();
 
 	gpu_put(memory, data, SOME);
+	CUDA(cuStreamSynchronize, 0);
 	OK(cuFileBufRegister(memory, 2 * MiB, 0));
 	call = (struct call){ .size = SOME };
 	CUDA(cuLaunchHostFunc, P(stream), P(linger), 0);
@@ -348,6 +350,7 @@ void test_green_stream(void)
 	CUstream stream;
 	void *green;
 
+	CUDA(cuStreamSynchronize, 0);
 	CUDA(cuGreenCtxCreate, P(&green), 0, 0, CU_GREEN_CTX_DEFAULT_STREAM);
 	CUDA(cuGreenCtxStreamCreate, P(&stream), P(green), CU_STREAM_NON_BLOCKING, 0);
 	call = (struct call){ .done = -7 };
