@@ -173,7 +173,14 @@ func (f *File) syncName() error {
 			return directory.Sync()
 		}
 	}
-	return os.NewSyscallError("syncfs", unix.Syncfs(int(f.Fd())))
+	// Twice, because it flushes the drive's cache before it waits for the directory's blocks.
+	// An fsync would not do for the second: with nothing to write, it may not flush.
+	for range 2 {
+		if err := unix.Syncfs(int(f.Fd())); err != nil {
+			return os.NewSyscallError("syncfs", err)
+		}
+	}
+	return nil
 }
 
 // lacksJournal finds out such an ext4, on which Linux 6.1 does not write a directory's blocks for fsync.

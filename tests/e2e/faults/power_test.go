@@ -62,7 +62,7 @@ func TestFaultsSyncedWritesSurviveAPowerCut(t *testing.T) {
 		promises.Same(t, out, must(os.ReadFile(out)), sample()[:1_000_000])
 	})
 	// Nothing there carries the file's own metadata along with its directory's.
-	t.Run("SaveWithoutAJournal", func(t *testing.T) {
+	withoutAJournal := func(t *testing.T) {
 		v := volume{"ext4", t.TempDir(), raw.bays}
 		rigtest.Run(t, "mkfs.ext4", "-qF", "-O", "^has_journal", "-E", "nodiscard,lazy_itable_init=0", v.device(), "32M")
 		check(t, unix.Mount(v.device(), v.dir, v.name, 0, ""))
@@ -72,7 +72,11 @@ func TestFaultsSyncedWritesSurviveAPowerCut(t *testing.T) {
 		check(t, unix.Mount(v.device(), v.dir, v.name, 0, ""))
 		defer v.unmount(t)
 		promises.Same(t, out, must(os.ReadFile(out)), sample()[:1<<20])
-	})
+	}
+	// Several times, since a flush overtakes the directory's write only now and then.
+	for range 10 {
+		t.Run("SaveWithoutAJournal", withoutAJournal)
+	}
 	// This write has reached the drive, and involves no cache but the drive's own.
 	t.Run("UnsyncedWritesDoNot", func(t *testing.T) {
 		const oldSize = promises.Folio
