@@ -79,6 +79,12 @@ def place_of_tensor(tensor: Any) -> Place:
     return Place(tensor.data_ptr()) if tensor.is_cpu and tensor.is_pinned() else place_of_device(tensor.device)
 
 
+def await_copies(tensor: Any) -> None:
+    """Lets the CPU use a tensor. Any stream may still be copying to or from a pinned one."""
+    if tensor.is_cpu and tensor.is_pinned():
+        sys.modules["torch"].cuda.synchronize()
+
+
 def require_memory(tensor: Any) -> None:
     """Refuses a tensor whose elements do not lie in a storage of its own."""
     if tensor.layout != sys.modules["torch"].strided or tensor.is_quantized or tensor.is_nested:

@@ -6,6 +6,7 @@ import resource
 import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ import pytest
 import torch
 import torch.distributed.checkpoint as dcp
 from checkpoint_states import assert_same, blank, noise
-from peerlane.checkpoint import FileSystemReader, FileSystemWriter
+from peerlane.checkpoint import FileSystemReader, FileSystemWriter, _directory
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
 
@@ -191,3 +192,30 @@ def test_data_without_metadata_is_no_checkpoint(tmp_path: Path) -> None:
     save(tmp_path, 1)
     (tmp_path / ".metadata").unlink()
     assert "metadata" in str(load_failure(tmp_path, blank(state(1))))
+
+
+def test_saves_that_finish_together_leave_a_whole_checkpoint(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    second = threading.Thread(target=save, args=(tmp_path, 2))
+
+    def let_the_second_in(_: Path) -> None:
+        if threading.current_thread() is not second:
+            second.start()
+            second.join(2)
+
+    monkeypatch.setattr(_directory, "sync_ancestors", let_the_second_in)
+    save(tmp_path, 1)
+    second.join()
+    assert_holds(tmp_path, 2)
+
+
+def test_a_copy_that_is_on_its_way_to_a_pinned_tensor_comes_first(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    """The imitated copy lands only when something waits for the GPU."""
+    saved, loaded = torch.zeros(4), torch.zeros(4, dtype=torch.float64)
+    copies = [lambda: saved.fill_(1)]
+    monkeypatch.setattr(torch.Tensor, "is_pinned", lambda tensor: tensor.data_ptr() in (saved.data_ptr(), loaded.data_ptr()))
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda: copies and copies.pop()())
+    dcp.save({"w": saved}, storage_writer=FileSystemWriter(tmp_path))
+    copies[:] = [lambda: loaded.fill_(7)]
+    dcp.load({"w": loaded}, storage_reader=FileSystemReader(tmp_path))
+    torch.cuda.synchronize()
+    assert loaded.tolist() == [1] * 4

@@ -4,11 +4,13 @@ A checkpoint is whatever .metadata names. Data files get names that no other sav
 .metadata is the one step that changes the checkpoint.
 """
 
+import fcntl
 import os
 import re
 import uuid
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 METADATA = ".metadata"
@@ -28,6 +30,22 @@ def has_checkpoint(directory: Path) -> bool:
 def parts(directory: Path) -> list[str]:
     """What earlier saves have left, whether they finished or not."""
     return [name for name in os.listdir(directory) if _PART.fullmatch(name)]
+
+
+@contextmanager
+def locked(directory: Path) -> Iterator[None]:
+    """Keeps another save from deleting files between their check and their publication."""
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        # Some network file systems cannot lock a directory, and must still take checkpoints.
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        # Closing is not enough if a child that was forked meanwhile has the descriptor too.
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+        os.close(descriptor)
 
 
 def sync_ancestors(directory: Path) -> None:

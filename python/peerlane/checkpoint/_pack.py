@@ -13,7 +13,7 @@ import torch
 
 from .._batch import Batch, Request, Transfer
 from .._file import File
-from .._memory import require_memory
+from .._memory import await_copies, require_memory
 from ..safetensors._load import bytes_of
 from ._archive import frame, is_plain
 
@@ -57,6 +57,7 @@ class Packer:
 
     def _add_plain(self, tensor: torch.Tensor) -> int:
         require_memory(tensor)
+        await_copies(tensor)
         head, tail = self._frame(tensor.dtype, tensor.shape)
         if tensor.nbytes < _SMALL:
             start, on_host = self._end(), tensor.cpu().contiguous()

@@ -66,6 +66,10 @@ class FileSystemWriter(filesystem.FileSystemWriter):  # type: ignore[misc, unuse
         """Runs on the coordinator, if every rank has succeeded."""
         metadata.version, metadata.storage_meta = filesystem.CURRENT_DCP_VERSION, self.storage_meta()
         metadata.storage_data = {result.index: result.storage_data for of_rank in results for result in of_rank}
+        with _directory.locked(self.path):
+            self._replace(metadata)
+
+    def _replace(self, metadata: Metadata) -> None:
         names = {place.relative_path for place in metadata.storage_data.values()}
         for name in names:
             if not (self.path / name).exists():

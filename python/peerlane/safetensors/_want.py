@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .._memory import require_memory
+from .._memory import await_copies, require_memory
 from ._dtypes import to_torch
 from ._format import SafetensorError
 from ._model import Source
@@ -59,6 +59,7 @@ def aim(want: Want, target: torch.Tensor) -> Want:
             raise ValueError("it is expanded, so its elements share memory")
     except ValueError as error:
         raise ValueError(f"cannot load into tensor {want.name!r}: {error}") from None
+    await_copies(target)
     # So that autograd notices if it had saved the old values.
     if not target.is_inference():
         torch.autograd.graph.increment_version(target)
